@@ -18,9 +18,10 @@ settings.load_profile("repeatable")
 
 @pytest.fixture(scope="session", autouse=True)
 def temporary_cache(tmp_path_factory):
-    """Every run starts with no compiled program, and leaves none in the user's cache."""
+    """A run leaves nothing in the user's cache, and starts cold unless a folder is named."""
+    folder = os.environ.get("BAYESHIV_TEST_CACHE") or tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BAYESHIV_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("BAYESHIV_CACHE", str(folder))
         yield
 
 
