@@ -2,15 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 type Report = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class _Bar:
+    """Moves a bar. The copy that a job takes to another process is silent."""
+
+    bar: Any = None
+    task: Any = None
+
+    def __call__(self, text: str, share: float) -> None:
+        if self.bar is not None:
+            self.bar.update(self.task, description=text, completed=share)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Bar, ()
 
 
 @contextmanager
 def progress_bar(shown: bool) -> Iterator[Report]:
     """Yield a function that takes a label and the share of the work done."""
     if not shown:
-        yield lambda text, share: None
+        yield _Bar()
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -22,5 +39,4 @@ def progress_bar(shown: bool) -> Iterator[Report]:
     if console.is_jupyter:
         console = Console(stderr=True, force_jupyter=False)
     with Progress(*columns, console=console) as bar:
-        task = bar.add_task("", total=1.0)
-        yield lambda text, share: bar.update(task, description=text, completed=share)
+        yield _Bar(bar, bar.add_task("", total=1.0))

@@ -20,7 +20,7 @@ from bayeshiv.cohort import Cohort
 from bayeshiv.errors import ConvergenceWarning, DataError
 from bayeshiv.families.description import check_choice, check_number
 from bayeshiv.names import flattened, nearest
-from bayeshiv.parallel import as_completed
+from bayeshiv.parallel import Workers, as_completed
 from bayeshiv.progress import progress_bar
 from bayeshiv.results import Check, Model
 
@@ -113,7 +113,7 @@ class _Arm:
                         raise KeyboardInterrupt
                     table, problems = fit.summary(), fit.convergence.problems(options["ess"])
                 else:
-                    reference = self.model.reference(cohort, workers=1, **options)
+                    reference = self.model.reference(cohort, **options)
                     table, problems = reference.summary(), reference.problems
             except DataError as error:
                 return {"rows": {}, "failure": str(error)}
@@ -184,7 +184,7 @@ def simulation_study(
     replicates: int = 100,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     progress: bool = True,
 ) -> Study:
     """Bias, empirical SD, mean SE, RMSE, coverage and power, each with its Monte Carlo error.
@@ -205,8 +205,8 @@ def simulation_study(
     checkpoint : path, optional
         A file that keeps each result as it comes. The same call then resumes, and one with more
         replicates, designs or methods computes only what is new.
-    workers : int, optional
-        Processes; by default one for each core.
+    workers : int or dask.distributed.Client, optional
+        Processes or a cluster; by default this machine's cores, if they would save time.
     progress : bool
 
     Returns

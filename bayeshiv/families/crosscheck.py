@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from bayeshiv import reference as engine
 from bayeshiv.design.stages import BELOW, MEASURED, Design, Stage, coefficient, correlation
 from bayeshiv.errors import DataError
+from bayeshiv.parallel import Workers
 from bayeshiv.progress import progress_bar
 from bayeshiv.resampling import bootstrap
 
@@ -121,7 +122,7 @@ def estimate(
     replicates: int,
     resample: Any,
     naive: bool,
-    workers: int | None,
+    workers: Workers,
     progress: bool,
 ) -> dict[str, Any]:
     """The fields of an `Estimate` that the engine supplies."""

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bayeshiv.parallel import Progress, Seed, in_order, spawn
+from bayeshiv.parallel import Progress, Seed, Workers, in_order, spawn
 from bayeshiv.reference import FitError
 from bayeshiv.reference.quantile import QuantileData, QuantileEstimate, fit_quantile
 from bayeshiv.reference.stage import Array
@@ -18,7 +18,7 @@ def subject_bootstrap(
     replicates: int = 200,
     *,
     seed: Seed = None,
-    workers: int | None = 1,
+    workers: Workers = None,
     progress: Progress | None = None,
 ) -> Bootstrap:
     """Refit to subjects drawn with replacement. `names` label `estimate.values`.

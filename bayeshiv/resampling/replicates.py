@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from bayeshiv.parallel import Progress, Seed, as_completed, spawn
+from bayeshiv.parallel import Progress, Seed, Workers, as_completed, spawn
 from bayeshiv.reference import QUICK, Estimate, Schedule, Stage, StepwiseFit, simulate
 from bayeshiv.reference.stack import batches
 from bayeshiv.reference.stage import Array
@@ -59,7 +59,7 @@ def bootstrap(
     *,
     kind: Kind = "parametric",
     seed: Seed = None,
-    workers: int | None = 1,
+    workers: Workers = None,
     progress: Progress | None = None,
     schedule: Schedule = QUICK,
 ) -> Bootstrap:
@@ -82,7 +82,7 @@ def in_batches(
     names: list[str],
     parts: Sequence[range],
     seed: Seed,
-    workers: int | None,
+    workers: Workers,
     progress: Progress | None,
 ) -> Bootstrap:
     """`refit` takes a batch's size and seed, and gives each replicate's values or why it failed."""

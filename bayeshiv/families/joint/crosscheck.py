@@ -16,7 +16,7 @@ from bayeshiv.families.estimates import AtQuantile, gathered
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.parameters import Submodels, others, parameter_table, term_scale
 from bayeshiv.families.starts import central_start
-from bayeshiv.parallel import spawn
+from bayeshiv.parallel import Workers, spawn
 from bayeshiv.progress import progress_bar
 from bayeshiv.reference import Estimate, FitError, parts
 from bayeshiv.reference.joint import JointFit, fit_joint
@@ -158,7 +158,7 @@ def _refit(design: JointDesign, fit: JointFit, job: tuple[int, Any]) -> list[Any
 
 
 def estimate(
-    model: Any, design: JointDesign, seed: int, replicates: int, workers: Any, progress: bool
+    model: Any, design: JointDesign, seed: int, replicates: int, workers: Workers, progress: bool
 ) -> dict[str, Any]:
     """The fields of an `Estimate` that the engine supplies."""
     known = submodels(model, design)

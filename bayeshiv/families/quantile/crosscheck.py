@@ -10,7 +10,7 @@ from bayeshiv.errors import DataError
 from bayeshiv.families.crosscheck import intervals
 from bayeshiv.families.estimates import AtQuantile, gathered
 from bayeshiv.families.quantile.parameters import parameter_table
-from bayeshiv.parallel import spawn
+from bayeshiv.parallel import Workers, spawn
 from bayeshiv.progress import progress_bar
 from bayeshiv.reference import FitError
 from bayeshiv.reference.quantile import QuantileData, fit_quantile
@@ -18,7 +18,7 @@ from bayeshiv.resampling.quantile import subject_bootstrap
 
 
 def estimate(
-    model: Any, design: AdditiveDesign, seed: int, replicates: int, workers: Any, progress: bool
+    model: Any, design: AdditiveDesign, seed: int, replicates: int, workers: Workers, progress: bool
 ) -> dict[str, Any]:
     """The fields of an `Estimate` that the engine supplies."""
     rows, size, names = design.rows, len(design.fixed), pd.Index(design.names, name="parameter")

@@ -1,7 +1,6 @@
 """Draws each quantile's posterior with either sampler, calibrates them, and labels the result."""
 
 import json
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -19,14 +18,13 @@ from bayeshiv.families.quantiles import GROUP
 from bayeshiv.graph.additive import CORRELATIONS, basis_dim, build_graph
 from bayeshiv.graph.priors import Prior
 from bayeshiv.graph.subjects import SUBJECT_DIM
-from bayeshiv.parallel import as_completed, spawn
+from bayeshiv.parallel import Workers, as_completed, spawn
 from bayeshiv.progress import Report, progress_bar
 from bayeshiv.resampling.calibration import Calibrated, calibrate
 from bayeshiv.sampling import nuts
 from bayeshiv.sampling.draws import Draws
 from bayeshiv.sampling.gibbs import quantile as gibbs
 
-SAMPLERS = ("gibbs", "nuts")
 # The axes of `Calibrated`'s arrays, after the quantile's. Its other fields are kept as JSON.
 _AXES = {
     "estimate": ["coefficient"],
@@ -149,19 +147,15 @@ class Sampling:
 
 
 def draw(
-    sampling: Sampling, quantiles: Sequence[float], seed: int, workers: int | None, progress: bool
+    sampling: Sampling, quantiles: Sequence[float], seed: int, workers: Workers, progress: bool
 ) -> xr.DataTree:
     """ArviZ's groups with a dimension `quantile`, and the calibrated results in one more."""
     calibrating, *seeds = spawn(seed, 1 + len(quantiles))
-    # Each quantile's chains already take a core each.
-    workers = workers or max(1, (os.cpu_count() or 1) // sampling.chains)
     with progress_bar(progress) as report:
         report("Preparing the sampler", 0.0)
         problem = sampling.problem()
 
-        def reporter(quantile: float) -> Report | None:
-            if workers > 1 and len(quantiles) > 1:
-                return None
+        def reporter(quantile: float) -> Report:
             return lambda text, share: report(f"Quantile {quantile:g}: {text.lower()}", share)
 
         jobs = [(q, own, reporter(q)) for q, own in zip(quantiles, seeds, strict=True)]

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from bayeshiv.families.crosscheck import too_many_failed
 from bayeshiv.families.risk.pipeline import RiskDesign
+from bayeshiv.parallel import Workers
 from bayeshiv.progress import progress_bar
 from bayeshiv.reference.logistic import fit_logistic, rubin
 from bayeshiv.reference.stack import batches
@@ -30,7 +31,7 @@ def _refit(matrices: np.ndarray, outcome: np.ndarray, job: tuple[int, Any]) -> l
 
 
 def estimate(
-    design: RiskDesign, seed: int, replicates: int, workers: Any, progress: bool
+    design: RiskDesign, seed: int, replicates: int, workers: Workers, progress: bool
 ) -> dict[str, Any]:
     """The fields of an `Estimate` that the engine supplies."""
     fits, names = [fit_logistic(x, design.outcome) for x in design.matrices], design.coefficients
