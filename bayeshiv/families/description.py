@@ -12,9 +12,6 @@ import pandas as pd
 from bayeshiv.errors import DataError
 from bayeshiv.graph.priors import Prior
 from bayeshiv.names import nearest
-from bayeshiv.sampling.draws import Draws
-
-MOST_CHAINS, MOST_STORED = 64, 1e9
 
 
 class Frozen[Value](Mapping[str, Value]):
@@ -78,18 +75,6 @@ def generator(fit: Any, seed: int | None) -> np.random.Generator:
     """Without a seed of its own, a prediction takes the fit's, so it is the same every time."""
     own = int(fit.idata.attrs["seed"]) if seed is None else seed
     return np.random.default_rng(chosen_seed(own))
-
-
-def check_run(chains: int, draws: int, ess: float, effects: int) -> None:
-    """Check a fit's size, where each draw holds this many subject `effects`."""
-    check_number("chains", chains, 1, whole=True)
-    check_number("ess", ess, 1)
-    check_number("draws", draws, Draws.FEWEST, whole=True)
-    if chains > MOST_CHAINS or chains * draws * effects > MOST_STORED:
-        raise DataError(
-            f"A fit may have {MOST_CHAINS} chains and store {MOST_STORED:,.0f} subject "
-            f"effects, not {chains} and {chains * draws * effects:,}. Ask for fewer of either."
-        )
 
 
 def _plain(value: Any) -> Any:

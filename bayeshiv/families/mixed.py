@@ -16,27 +16,26 @@ from bayeshiv.errors import DataError
 from bayeshiv.families import assembly, parameters, posterior, simulation
 from bayeshiv.families.curve_fit import CurveFit
 from bayeshiv.families.description import (
-    Description,
     check_choice,
     check_names,
     check_number,
     chosen_seed,
 )
+from bayeshiv.families.family import REPLICATES, Family, Run
 from bayeshiv.families.parameters import Submodel
 from bayeshiv.families.quantities import Quantity
 from bayeshiv.families.starts import central_start
 from bayeshiv.graph.mixed import build_graph
 from bayeshiv.graph.priors import Prior
 from bayeshiv.results import Estimate
-from bayeshiv.results.convergence import LEAST_ESS
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class MixedModel(Description):
+class MixedModel(Family[CurveFit]):
     """Curves whose parameters vary between subjects, fitted to censored measurements."""
 
-    title: ClassVar[str]
     fit_type: ClassVar[type[CurveFit]] = CurveFit
+    samplers: ClassVar[tuple[str, ...]] = tuple(posterior.SAMPLERS)
 
     baseline_days: float = 30
     covariates: Mapping[str, str] = field(default_factory=dict)
@@ -162,51 +161,11 @@ class MixedModel(Description):
 
     # Estimating.
 
-    def fit(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        chains: int = 4,
-        draws: int | None = None,
-        sampler: str | None = None,
-        ess: float = LEAST_ESS,
-        progress: bool = True,
-    ) -> CurveFit:
-        """Draw the posterior, and keep drawing, up to a cap, until it has converged.
-
-        Parameters
-        ----------
-        cohort : Cohort
-        seed : int, optional
-            Fixes the result. Without it one is chosen, and kept in ``fit.idata.attrs``.
-        chains, draws : int
-            `draws` are stored for each chain: 1,000, or 500 for a very large cohort. A longer
-            run is thinned to that number.
-        sampler : {"blocked", "nuts"}, optional
-            By default the subject-blocked sampler. "nuts" samples `build`'s graph with nutpie.
-        ess : float
-            The bulk and tail ESS to reach. `Fit.converged` always asks for 400.
-        progress : bool
-
-        Warns
-        -----
-        ConvergenceWarning
-            If the fit has not converged.
-        """
-        check_choice("sampler", sampler, [None, *posterior.SAMPLERS])
-        design, seed, sampler = self.design(cohort), chosen_seed(seed), sampler or "blocked"
-        effects = len(design.subjects) * len(design.effect_names)
-        draws = posterior.checked_draws(effects, chains, draws, ess)
-        result, timing = posterior.SAMPLERS[sampler](
-            design, self.parts(design.time_unit), self.priors_for(design),
-            seed, chains, draws, ess, progress,
-        )  # fmt: skip
-        attributes = {"sampler": sampler, "seed": str(seed), **timing}
-        idata = posterior.labelled(design, result, attributes)
-        fit = CurveFit(self, cohort.keep_columns(design.variables), idata, design.learned)
-        fit.warn_unless_converged()
-        return fit
+    def _sample(self, design: Design, run: Run) -> Any:
+        parts, priors = self.parts(design.time_unit), self.priors_for(design)
+        draws, timing = posterior.sample(design, parts, priors, run, run.seed)
+        attributes = {"sampler": run.sampler, "seed": str(run.seed), **timing}
+        return posterior.labelled(design, draws, attributes)
 
     def reference(
         self,
@@ -236,32 +195,27 @@ class MixedModel(Description):
             Processes for the bootstrap; by default one for each core. The result is the same.
         progress : bool
         """
-        from bayeshiv.families import crosscheck
-
         check_choice("method", method, ["three-step", "naive"])
         check_choice("resample", resample, ["parametric", "subject"])
         naive = method == "naive"
-        replicates = (0 if naive else 200) if bootstrap is None else bootstrap
-        check_number("bootstrap", replicates, 2 if replicates else 0, whole=True)
+        replicates = (0 if naive else REPLICATES) if bootstrap is None else bootstrap
         if naive and replicates:
             raise DataError(
                 "The naive method has model-based standard errors. Leave out bootstrap."
             )
-        design, seed = self.design(cohort), chosen_seed(seed)
+        own = {"resample": resample, "naive": naive}
+        return self._estimate(cohort, seed, replicates, workers, progress, **own)
+
+    def _maximise(
+        self, design: Design, seed: int, replicates: int, workers: Any, progress: bool, **own: Any
+    ) -> dict[str, Any]:
+        from bayeshiv.families import crosscheck
+
         parts = self.parts(design.time_unit)
-        fields = crosscheck.estimate(
-            design,
-            central_start(design, parts),
-            parameters.parameter_table(design, parts)["kind"],
-            seed=seed,
-            replicates=replicates,
-            resample=resample,
-            naive=naive,
-            workers=workers,
-            progress=progress,
-        )
-        used = cohort.keep_columns(design.variables)
-        return Estimate(self, used, seed=seed, **fields)
+        start = central_start(design, parts)
+        kinds = parameters.parameter_table(design, parts)["kind"]
+        options = {"replicates": replicates, "workers": workers, "progress": progress}
+        return crosscheck.estimate(design, start, kinds, seed=seed, **options, **own)
 
     # Simulating.
 

@@ -15,7 +15,7 @@ from bayeshiv.design.correlations import correlations_from_factor, factor_from_p
 from bayeshiv.design.stages import Design
 from bayeshiv.errors import DataError
 from bayeshiv.families.compiled import compiled_density
-from bayeshiv.families.description import check_run
+from bayeshiv.families.family import Run
 from bayeshiv.families.parameters import Submodels
 from bayeshiv.families.starts import central_start, dispersed_start
 from bayeshiv.graph.mixed import build_graph
@@ -29,9 +29,6 @@ from bayeshiv.sampling.density import Density
 from bayeshiv.sampling.draws import Draws
 
 type Priors = Mapping[str, Prior]
-
-# Above this many subject effects, fewer draws are stored by default.
-_MANY_EFFECTS = 8000
 
 
 def stopping_rule(design: Any, ess: float, vectors: Iterable[str] = ()) -> Callable[[Draws], bool]:
@@ -151,13 +148,12 @@ def _nuts(
 SAMPLERS = {"blocked": _blocked, "nuts": _nuts}
 
 
-def checked_draws(effects: int, chains: int, draws: int | None, ess: float) -> int:
-    """How many draws a chain stores, if each has this many subject `effects`."""
-    if draws is None:
-        check_run(chains, Draws.FEWEST, ess, 0)
-        draws = max(1000 if effects <= _MANY_EFFECTS else 500, int(2 * ess / chains))
-    check_run(chains, draws, ess, effects)
-    return draws
+def sample(
+    design: Design, submodels: Submodels, priors: Priors, run: Run, seed: Any
+) -> tuple[Draws, dict[str, Any]]:
+    """The draws, and what they cost."""
+    options = seed, run.chains, run.draws, run.ess, run.progress
+    return SAMPLERS[run.sampler](design, submodels, priors, *options)
 
 
 def _with_innovations(design: Design, draws: Draws) -> dict[str, np.ndarray]:

@@ -45,6 +45,9 @@ class Quantiles:
         """The quantile that is nearest the median."""
         return min(self.quantiles, key=lambda quantile: abs((quantile or 0.5) - 0.5))
 
+    def _finished(self, fit: Any, design: Any) -> Any:
+        return fit.at(self.quantile) if isinstance(self.quantile, float) else fit
+
     def stacked(self, tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(tables, names=["quantile"]) if self.several else tables[self.quantiles[0]]
 

@@ -17,25 +17,24 @@ from bayeshiv.design.trend import parse_trend
 from bayeshiv.errors import DataError
 from bayeshiv.families import parameters
 from bayeshiv.families.decay import ViralDecay
-from bayeshiv.families.description import Description, check_choice, check_number, chosen_seed
+from bayeshiv.families.description import check_choice, check_number, chosen_seed
+from bayeshiv.families.family import Family, Run
 from bayeshiv.families.joint import macs, posterior, simulation
 from bayeshiv.families.joint.joining import joined
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.joint.result import JointFit
-from bayeshiv.families.posterior import SAMPLERS, checked_draws
+from bayeshiv.families.posterior import SAMPLERS
 from bayeshiv.families.quantiles import Quantiles
 from bayeshiv.families.simulation import checked_truth
 from bayeshiv.graph.mixed import build_graph
 from bayeshiv.graph.priors import Prior
 from bayeshiv.names import label
-from bayeshiv.results import Estimate
-from bayeshiv.results.convergence import LEAST_ESS
 
 MOST_CUTS = 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class JointSurvival(Quantiles, Description):
+class JointSurvival(Quantiles, Family[JointFit]):
     """Two-phase viral decay that depends on CD4, a mixed model of CD4, and the hazard of death.
 
     A subject's first rate depends on their baseline CD4, and their second on their true CD4 at each
@@ -64,6 +63,7 @@ class JointSurvival(Quantiles, Description):
 
     title: ClassVar[str] = "Joint model of HIV markers and survival"
     fit_type: ClassVar[type[JointFit]] = JointFit
+    samplers: ClassVar[tuple[str, ...]] = tuple(SAMPLERS)
 
     baseline_days: float = 30
     covariates: Mapping[str, str] | None = None
@@ -141,52 +141,17 @@ class JointSurvival(Quantiles, Description):
         design = self.design(cohort)
         return build_graph(design, posterior.priors_for(self, design))
 
-    def fit(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        chains: int = 4,
-        draws: int | None = None,
-        sampler: str | None = None,
-        ess: float = LEAST_ESS,
-        progress: bool = True,
-    ) -> JointFit:
-        """Draw the posterior until it has converged, and calibrate it if it has quantiles.
-
-        The options are those of `ViralDecay.fit`.
-        """
-        check_choice("sampler", sampler, [None, *SAMPLERS])
-        design = self.design(cohort)
+    def _stored_effects(self, design: JointDesign) -> int:
         runs = len(self.quantiles) + (self.quantile is not None)
-        effects = len(design.subjects) * len(design.effect_names) * runs
-        draws = checked_draws(effects, chains, draws, ess)
-        run = {"chains": chains, "draws": draws, "ess": ess, "progress": progress}
-        idata = posterior.draw(self, design, sampler or "blocked", chosen_seed(seed), **run)
-        fit = JointFit(self, cohort.keep_columns(design.variables), idata, design.learned)
-        fit = fit.at(self.quantile) if isinstance(self.quantile, float) else fit
-        fit.warn_unless_converged()
-        return fit
+        return super()._stored_effects(design) * runs
 
-    def reference(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        bootstrap: int = 200,
-        workers: int | None = None,
-        progress: bool = True,
-    ) -> Estimate:
-        """Maximum likelihood of the whole model by SAEM, with a bootstrap of the subjects.
+    def _sample(self, design: JointDesign, run: Run) -> Any:
+        return posterior.draw(self, design, run)
 
-        At a quantile it is not calibrated, so it checks the raw posterior.
-        """
+    def _maximise(self, design: JointDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.joint import crosscheck
 
-        check_number("bootstrap", bootstrap, 2 if bootstrap else 0, whole=True)
-        design, seed = self.design(cohort), chosen_seed(seed)
-        fields = crosscheck.estimate(self, design, seed, bootstrap, workers, progress)
-        return Estimate(self, cohort.keep_columns(design.variables), seed=seed, **fields)
+        return crosscheck.estimate(self, design, *options)
 
     def truth(self, cohort: Cohort, given: Mapping[str, float] | None = None) -> dict[str, float]:
         """The values that `simulate` uses: those `given`, and realistic ones for the rest."""

@@ -12,6 +12,7 @@ import xarray as xr
 from bayeshiv.design.joint import JointDesign
 from bayeshiv.design.stages import FLEXIBLE
 from bayeshiv.families import posterior
+from bayeshiv.families.family import Run
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.parameters import priors_in_force
 from bayeshiv.families.quantiles import GROUP
@@ -49,12 +50,14 @@ def _calibrated(model: Any, design: JointDesign, draws: Draws, seed: Any) -> xr.
     return group.assign_coords(quantile=model.quantiles).assign_attrs(verdicts=json.dumps(verdicts))
 
 
-def draw(model: Any, design: JointDesign, sampler: str, seed: int, **run: Any) -> xr.DataTree:
+def draw(model: Any, design: JointDesign, run: Run) -> xr.DataTree:
     """ArviZ's groups. With quantiles they have a dimension for those, and there is one more."""
+    sampler, seed = run.sampler, run.seed
     parts, attributes = submodels(model, design), {"sampler": sampler, "seed": str(seed)}
 
     def sample(own: JointDesign, name: str, own_seed: Any) -> tuple[Draws, Mapping[str, Any]]:
-        result = posterior.SAMPLERS[name](own, parts, priors_for(model, own), own_seed, **run)
+        priors = priors_for(model, own)
+        result = posterior.sample(own, parts, priors, replace(run, sampler=name), own_seed)
         if result[0].interrupted and model.quantile is not None:
             # Raw draws with no calibration would only give intervals that are too narrow.
             raise KeyboardInterrupt

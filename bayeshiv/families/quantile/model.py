@@ -13,13 +13,11 @@ from bayeshiv.design.noise import laplace_error
 from bayeshiv.design.regression import parse_regression
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import (
-    Description,
-    check_choice,
     check_names,
     check_number,
-    check_run,
     chosen_seed,
 )
+from bayeshiv.families.family import Family, Run
 from bayeshiv.families.quantile import parameters, posterior, rows, simulation
 from bayeshiv.families.quantile.result import QuantileFit
 from bayeshiv.families.quantiles import Quantiles
@@ -27,12 +25,10 @@ from bayeshiv.families.simulation import shareable
 from bayeshiv.graph.additive import build_graph
 from bayeshiv.graph.priors import Prior
 from bayeshiv.names import label
-from bayeshiv.results import Estimate
-from bayeshiv.results.convergence import LEAST_ESS
 
 
 @dataclass(frozen=True, repr=False)
-class AdditiveQuantile(Quantiles, Description):
+class AdditiveQuantile(Quantiles, Family[QuantileFit]):
     """A subject's own quantile of the response, as a sum of terms, smooths and subject effects.
 
     The asymmetric Laplace serves as a working likelihood. Its posterior is too narrow, so the
@@ -50,6 +46,7 @@ class AdditiveQuantile(Quantiles, Description):
 
     title: ClassVar[str] = "Additive quantile mixed model"
     fit_type: ClassVar[type[QuantileFit]] = QuantileFit
+    samplers: ClassVar[tuple[str, ...]] = ("gibbs", "nuts")
 
     formula: str
     quantile: float | Sequence[float] = 0.5
@@ -79,74 +76,27 @@ class AdditiveQuantile(Quantiles, Description):
         """The model as a plain `pm.Model`, with an independent copy for each quantile."""
         return build_graph(self.design(cohort), self.priors_on(cohort), self.quantiles)
 
-    def _plain_columns(self, cohort: Cohort) -> list[str]:
+    def _columns(self, cohort: Cohort, design: AdditiveDesign) -> list[str]:
         """The formula's columns, apart from the measurements that a cohort always keeps."""
         formula = parse_regression(self.formula)
         names = [formula.response.column, *formula.covariates]
         return [name for name in names if cohort.measurement(cohort.keyword_of(name)) is None]
 
-    def fit(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        chains: int = 4,
-        draws: int = 500,
-        sampler: str | None = None,
-        ess: float = LEAST_ESS,
-        workers: int | None = None,
-        progress: bool = True,
-    ) -> QuantileFit:
-        """Draw each quantile's posterior until it has converged, then calibrate them.
+    def _stored_effects(self, design: AdditiveDesign) -> int:
+        return super()._stored_effects(design) * len(self.quantiles)
 
-        Parameters
-        ----------
-        cohort : Cohort
-        seed : int, optional
-        chains, draws : int
-            `draws` are stored for each chain and quantile. A longer run is thinned to that number.
-        sampler : {"gibbs", "nuts"}, optional
-            By default the blocked Gibbs sampler. "nuts" samples `build`'s graph with nutpie.
-        ess : float
-            The bulk and tail ESS to reach. `converged` always asks for 400.
-        workers : int, optional
-            Quantiles to sample at once; by default as many as leave a core for each chain. The
-            result is the same.
-        progress : bool
-        """
-        check_choice("sampler", sampler, [None, *posterior.SAMPLERS])
-        design = self.design(cohort)
-        effects = len(design.subjects) * len(design.effects) * len(self.quantiles)
-        check_run(chains, draws, ess, effects)
+    def _usual_draws(self, effects: int) -> int:
+        return 500
+
+    def _sample(self, design: AdditiveDesign, run: Run) -> Any:
         priors = parameters.priors_in_force(design, self.priors)
-        sampling = posterior.Sampling(design, priors, sampler or "gibbs", chains, draws, ess)
-        idata = posterior.draw(sampling, self.quantiles, chosen_seed(seed), workers, progress)
-        fit = QuantileFit(
-            self, cohort.keep_columns(self._plain_columns(cohort)), idata, design.learned
-        )
-        fit = fit if self.several else fit.at(self.quantiles[0])
-        fit.warn_unless_converged()
-        return fit
+        sampling = posterior.Sampling(design, priors, run.sampler, run.chains, run.draws, run.ess)
+        return posterior.draw(sampling, self.quantiles, run.seed, run.workers, run.progress)
 
-    def reference(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        bootstrap: int = 200,
-        workers: int | None = None,
-        progress: bool = True,
-    ) -> Estimate:
-        """Maximum working likelihood by the numpy engine, with a bootstrap of the subjects.
-
-        It is not corrected for few visits, so it checks the raw posterior.
-        """
+    def _maximise(self, design: AdditiveDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.quantile import crosscheck
 
-        check_number("bootstrap", bootstrap, 2 if bootstrap else 0, whole=True)
-        design, seed = self.design(cohort), chosen_seed(seed)
-        fields = crosscheck.estimate(self, design, seed, bootstrap, workers, progress)
-        return Estimate(self, cohort.keep_columns(self._plain_columns(cohort)), seed=seed, **fields)
+        return crosscheck.estimate(self, design, *options)
 
     def _to_simulate(self, cohort: Cohort) -> AdditiveDesign:
         design = rows.every_visit(parse_regression(self.formula), cohort, None, False)
@@ -196,4 +146,4 @@ class AdditiveQuantile(Quantiles, Description):
         values, rng = self.truth(cohort, truth), np.random.default_rng(chosen_seed(seed))
         design = self._to_simulate(cohort)
         drawn = simulation.draw_cohort(cohort, design, values, self.central, rng)
-        return shareable(drawn, cohort, self._plain_columns(drawn))
+        return shareable(drawn, cohort, self._columns(drawn, design))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,17 @@ from bayeshiv.design.additive import INTERCEPT
 from bayeshiv.design.predictors import INDEX, parse_outcome, reads
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import (
-    Description,
     check_choice,
     check_names,
     check_number,
-    check_run,
     chosen_seed,
 )
+from bayeshiv.families.family import Family, Run
 from bayeshiv.families.risk import pipeline, posterior
 from bayeshiv.families.risk.result import RiskFit
 from bayeshiv.families.simulation import simulated_names
 from bayeshiv.graph.priors import Prior
 from bayeshiv.graph.shrinkage import SCALE, SHRINKAGES
-from bayeshiv.results import Estimate
-from bayeshiv.results.convergence import LEAST_ESS
 
 _USUAL_RISK = 0.1
 
@@ -42,7 +39,7 @@ def _names(option: str, given: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, repr=False)
-class FailureRisk(Description):
+class FailureRisk(Family[RiskFit]):
     """The chance of a yes-or-no outcome for each subject, by logistic regression.
 
     Parameters
@@ -66,6 +63,7 @@ class FailureRisk(Description):
 
     title: ClassVar[str] = "Risk of virologic failure"
     fit_type: ClassVar[type[RiskFit]] = RiskFit
+    samplers: ClassVar[tuple[str, ...]] = ("fast", "nuts")
 
     formula: str
     select: str | None = None
@@ -115,53 +113,31 @@ class FailureRisk(Description):
         """The model as a plain `pm.Model`, on the first imputation if any value is missing."""
         return posterior.graph(self, self.design(cohort))
 
-    def _kept(self, cohort: Cohort) -> Cohort:
-        return cohort.keep_columns(
-            [parse_outcome(self.formula)[0], *pipeline.predictor_names(self)]
-        )
+    def _columns(self, cohort: Cohort, design: pipeline.RiskDesign) -> list[str]:
+        return [parse_outcome(self.formula)[0], *pipeline.predictor_names(self)]
 
-    def fit(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        chains: int = 4,
-        draws: int = 1000,
-        sampler: str | None = None,
-        ess: float = LEAST_ESS,
-        progress: bool = True,
-    ) -> RiskFit:
-        """Draw each imputation's posterior until they have converged, and pool them.
+    def _stored_effects(self, design: pipeline.RiskDesign) -> int:
+        return 0
 
-        The options are those of `ViralDecay.fit`. The imputations share each chain's `draws`.
-        """
-        check_choice("sampler", sampler, [None, *posterior.SAMPLERS])
-        check_run(chains, draws, ess, 0)
-        design = self.design(cohort)
-        run = chosen_seed(seed), chains, draws, ess, progress
-        idata = posterior.draw(self, design, sampler or "fast", *run)
-        fit = RiskFit(self, self._kept(cohort), idata, design.learned)
+    def _sample(self, design: pipeline.RiskDesign, run: Run) -> Any:
+        return posterior.draw(self, design, run)
+
+    def _finished(self, fit: RiskFit, design: pipeline.RiskDesign) -> RiskFit:
         # It is what the fit would work out again, imputations and all.
         vars(fit)["design"] = design
-        fit.warn_unless_converged()
         return fit
 
-    def reference(
-        self,
-        cohort: Cohort,
-        *,
-        seed: int | None = None,
-        bootstrap: int = 200,
-        workers: int | None = 1,
-        progress: bool = True,
-    ) -> Estimate:
-        """Maximum likelihood by the numpy engine, with no shrinkage, on the same imputations."""
+    def _for_reference(self) -> Self:
+        return replace(self, select=None, priors={})
+
+    def _maximise(
+        self, design: pipeline.RiskDesign, seed: int, replicates: int, workers: Any, progress: bool
+    ) -> dict[str, Any]:
         from bayeshiv.families.risk import crosscheck
 
-        check_number("bootstrap", bootstrap, 2 if bootstrap else 0, whole=True)
-        model, seed = replace(self, select=None, priors={}), chosen_seed(seed)
-        fields = crosscheck.estimate(model.design(cohort), seed, bootstrap, workers, progress)
-        return Estimate(model, self._kept(cohort), seed=seed, **fields)
+        # The usual bootstrap ends sooner than other processes would start.
+        workers = 1 if workers is None else workers
+        return crosscheck.estimate(design, seed, replicates, workers, progress)
 
     def _planned(self, cohort: Cohort) -> pipeline.RiskDesign:
         """The design with a stand-in outcome, which must shape no term."""

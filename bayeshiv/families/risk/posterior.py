@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayeshiv.design.additive import INTERCEPT
 from bayeshiv.families.compiled import compiled_prior
+from bayeshiv.families.family import Run
 from bayeshiv.families.parameters import checked_priors
 from bayeshiv.families.posterior import provenance
 from bayeshiv.families.risk.pipeline import RiskDesign
@@ -22,7 +23,6 @@ from bayeshiv.results import Convergence
 from bayeshiv.sampling import logistic, nuts
 from bayeshiv.sampling.draws import Draws
 
-SAMPLERS = ("fast", "nuts")
 # The prior SD of a log odds ratio, between levels or for one SD of a number.
 _EFFECT, _RELEVANT = 2.5, 5
 
@@ -137,12 +137,11 @@ def _interleaved(x: np.ndarray) -> np.ndarray:
     return np.moveaxis(x, 0, 2).reshape(x.shape[1], -1)
 
 
-def draw(
-    model: Any, design: RiskDesign, sampler: str, seed: int, chains: int, draws: int, ess: float,
-    progress: bool,
-) -> xr.DataTree:  # fmt: skip
+def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
+    """ArviZ's groups. The imputations share each chain's draws."""
     count, axes, groups = len(design.copies), ("chain", "draw"), {}
-    draws, rng = max(-(-draws // count), Draws.FEWEST), np.random.default_rng(seed)
+    sampler, seed, chains, ess, progress = run.sampler, run.seed, run.chains, run.ess, run.progress
+    draws, rng = max(-(-run.draws // count), Draws.FEWEST), np.random.default_rng(seed)
 
     def enough(found: np.ndarray) -> bool:
         problems = convergence(design.names, found).problems(min(ess, found[..., 0].size / 2))

@@ -1,0 +1,186 @@
+"""`fit` and `reference`, written once. A family supplies the methods that they call."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, cast
+
+from bayeshiv.cohort import Cohort
+from bayeshiv.errors import DataError
+from bayeshiv.families.description import Description, check_choice, check_number, chosen_seed
+from bayeshiv.results import Estimate, Fit
+from bayeshiv.results.convergence import LEAST_ESS
+from bayeshiv.sampling.draws import Draws
+
+MOST_CHAINS, MOST_STORED, REPLICATES = 64, 1e9, 200
+# Above this many subject effects, fewer draws are stored by default.
+_MANY_EFFECTS = 8000
+
+
+@dataclass(frozen=True)
+class Run:
+    """The checked options of `fit`, with every default filled in."""
+
+    sampler: str
+    seed: int
+    chains: int
+    draws: int
+    ess: float
+    workers: int | None
+    progress: bool
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Family[Result: Fit](Description):
+    """A model that can be fitted, and cross-checked by maximum likelihood."""
+
+    title: ClassVar[str]
+    fit_type: ClassVar[type[Fit]]
+    # The first is the default.
+    samplers: ClassVar[tuple[str, ...]]
+
+    # What a family supplies.
+
+    @abstractmethod
+    def design(self, cohort: Cohort, learned: Mapping[str, Any] | None = None) -> Any:
+        """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
+
+    @abstractmethod
+    def parameter_table(self, cohort: Cohort) -> Any:
+        """Each population parameter's `kind`, `meaning` and `unit`."""
+
+    @abstractmethod
+    def build(self, cohort: Cohort) -> Any:
+        """The model as a plain `pm.Model`, to inspect or extend."""
+
+    @abstractmethod
+    def _sample(self, design: Any, run: Run) -> Any:
+        """The posterior, as ArviZ's groups."""
+
+    @abstractmethod
+    def _maximise(
+        self, design: Any, seed: int, replicates: int, workers: Any, progress: bool
+    ) -> dict[str, Any]:
+        """The fields of an `Estimate` that the reference engine supplies."""
+
+    # What a family may change.
+
+    def _columns(self, cohort: Cohort, design: Any) -> Iterable[str]:
+        """The columns that a result keeps, apart from the measurements."""
+        return design.variables
+
+    def _stored_effects(self, design: Any) -> int:
+        """How many subject effects one draw holds."""
+        return len(design.subjects) * len(design.effect_names)
+
+    def _usual_draws(self, effects: int) -> int:
+        return 1000 if effects <= _MANY_EFFECTS else 500
+
+    def _finished(self, fit: Result, design: Any) -> Result:
+        return fit
+
+    def _for_reference(self) -> Self:
+        """The model whose likelihood `reference` maximises."""
+        return self
+
+    # Estimating.
+
+    def fit(
+        self,
+        cohort: Cohort,
+        *,
+        seed: int | None = None,
+        chains: int = 4,
+        draws: int | None = None,
+        sampler: str | None = None,
+        ess: float = LEAST_ESS,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> Result:
+        """Draw the posterior, and keep drawing, up to a cap, until it has converged.
+
+        Quantiles are then calibrated, and imputations pooled.
+
+        Parameters
+        ----------
+        cohort : Cohort
+        seed : int, optional
+            Fixes the result. Without it one is chosen, and kept in ``fit.idata.attrs``.
+        chains, draws : int
+            `draws` are stored for each chain and quantile: 1,000, or 500 for `AdditiveQuantile`
+            and for very large cohorts. A longer run is thinned to that number.
+        sampler : str, optional
+            One of the model's `samplers`, by default the first. "nuts" samples `build`'s graph
+            with nutpie.
+        ess : float
+            The bulk and tail ESS to reach. `Fit.converged` always asks for 400.
+        workers : int, optional
+            How many of a list of quantiles to sample at once; by default as many as leave a core
+            for each chain. The result is the same.
+        progress : bool
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit has not converged.
+        """
+        check_choice("sampler", sampler, [None, *self.samplers])
+        design = self.design(cohort)
+        draws = self._checked_draws(self._stored_effects(design), chains, draws, ess)
+        sampler = sampler or self.samplers[0]
+        run = Run(sampler, chosen_seed(seed), chains, draws, ess, workers, progress)
+        used = cohort.keep_columns(self._columns(cohort, design))
+        fit = self.fit_type(cast(Any, self), used, self._sample(design, run), design.learned)
+        finished = self._finished(cast(Result, fit), design)
+        finished.warn_unless_converged()
+        return finished
+
+    def _checked_draws(self, effects: int, chains: int, draws: int | None, ess: float) -> int:
+        check_number("chains", chains, 1, whole=True)
+        check_number("ess", ess, 1)
+        if draws is None:
+            draws = max(self._usual_draws(effects), int(2 * ess / chains))
+        check_number("draws", draws, Draws.FEWEST, whole=True)
+        if chains > MOST_CHAINS or chains * draws * effects > MOST_STORED:
+            raise DataError(
+                f"A fit may have {MOST_CHAINS} chains and store {MOST_STORED:,.0f} subject "
+                f"effects, not {chains} and {chains * draws * effects:,}. Ask for fewer of either."
+            )
+        return draws
+
+    def reference(
+        self,
+        cohort: Cohort,
+        *,
+        seed: int | None = None,
+        bootstrap: int = REPLICATES,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> Estimate:
+        """Maximum likelihood by the numpy engine, which shares no likelihood with the graph.
+
+        It has no priors or shrinkage. At a quantile it is not calibrated, so it checks the raw
+        posterior.
+
+        Parameters
+        ----------
+        cohort : Cohort
+        seed : int, optional
+        bootstrap : int
+            Replicates, each of subjects drawn with replacement.
+        workers : int, optional
+            Processes for the bootstrap; by default one for each core. The result is the same.
+        progress : bool
+        """
+        return self._estimate(cohort, seed, bootstrap, workers, progress)
+
+    def _estimate(
+        self, cohort: Cohort, seed: Any, bootstrap: int, workers: Any, progress: bool, **own: Any
+    ) -> Estimate:
+        """`reference`, with any options of the family's `own` for `_maximise`."""
+        check_number("bootstrap", bootstrap, 2 if bootstrap else 0, whole=True)
+        model, seed = self._for_reference(), chosen_seed(seed)
+        design = model.design(cohort)
+        fields = model._maximise(design, seed, bootstrap, workers, progress, **own)
+        used = cohort.keep_columns(self._columns(cohort, design))
+        return Estimate(cast(Any, model), used, seed=seed, **fields)
