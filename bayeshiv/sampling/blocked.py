@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayeshiv.parallel import threads
 from bayeshiv.progress import Report
 from bayeshiv.results.diagnostics import split_r_hat
 from bayeshiv.sampling import adaptation
@@ -180,7 +181,7 @@ def sample(
     """
     store = _Store(density, len(starts), draws, thin=1)
     stop = threading.Event()
-    with ThreadPoolExecutor(len(starts)) as pool:
+    with ThreadPoolExecutor(threads(len(starts))) as pool:
         team = _Team(pool, report, stop)
         try:
             chains = _warm_up(team, density, starts, rngs)

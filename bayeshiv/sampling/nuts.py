@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeshiv.parallel import threads
 from bayeshiv.sampling.draws import Draws
 
 # Each attempt's target acceptance rate, and how many draws it makes for each one that it keeps.
@@ -41,6 +42,7 @@ def sample(
             draws=draws * thin,
             tune=1000,
             chains=chains,
+            cores=threads(chains),
             seed=int(rng.integers(2**32)),
             target_accept=target,
             save_warmup=False,

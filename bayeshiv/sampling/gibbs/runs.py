@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bayeshiv.parallel import threads
 from bayeshiv.progress import Report
 from bayeshiv.results import diagnostics
 from bayeshiv.results.convergence import largest_r_hat
@@ -67,7 +68,7 @@ def run(
             for name in kept[0][0]
         }
 
-    with ThreadPoolExecutor(len(chains)) as pool:
+    with ThreadPoolExecutor(threads(len(chains))) as pool:
         try:
             while True:
                 futures = [pool.submit(fill, k, warm_up) for k in range(len(chains))]
