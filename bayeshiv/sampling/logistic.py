@@ -5,7 +5,6 @@ nearly all accepted. Where they are not, and under shrinkage priors, Hamiltonian
 Either accepts by the exact likelihood and the compiled priors.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayeshiv.graph.shrinkage import Shrinkage
+from bayeshiv.sampling import independence
 
 _FREEDOM, _LEAST_ACCEPTANCE, _DISCARDED = 40, 0.4, 10
 # This many SDs out, the posterior may exceed the proposal by this much on the log scale.
@@ -45,12 +45,7 @@ class Problem:
     scale: float = 1.0
 
     def log_prior(self, values: np.ndarray) -> np.ndarray:
-        values, out = np.ascontiguousarray(values), np.empty(values.shape[:-1])
-        function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self.address)
-        table, given, into = (x.ctypes.data for x in (self.table, values, out))
-        for k in range(out.size):
-            function(table, given + 8 * k * values.shape[-1], into + 8 * k)
-        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf)
+        return independence.log_prior(self.address, self.table, values)
 
 
 def log_likelihoods(signed: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -111,14 +106,11 @@ def independent(
         z = rng.standard_normal((count := chains * length, problem.modes.shape[1]))
         z /= np.sqrt(rng.chisquare(_FREEDOM, (count, 1)) / _FREEDOM)
         points, every = _log_weights(problem, k, z)
-        weights, held = every.tolist(), list(range(count))
-        for j, slack in enumerate(rng.exponential(size=count).tolist()):
-            if j % length and not weights[j] + slack > weights[held[j - 1]]:
-                held[j] = held[j - 1]
-        kept = np.reshape(held, (chains, -1))[:, _DISCARDED:]
+        held = independence.held(every[:count], chains, rng)
+        kept = held[:, _DISCARDED:]
         # A tail that the proposals never reach would fail no convergence check.
         heavy = every[count:].max() > np.median(every[kept]) + _MOST_EXCESS
-        if heavy or len(set(held)) < _LEAST_ACCEPTANCE * count or np.isinf(every[kept]).any():
+        if heavy or len(np.unique(held)) < _LEAST_ACCEPTANCE * count or np.isinf(every[kept]).any():
             return None
         found.append(points[kept])
     return np.array(found)
