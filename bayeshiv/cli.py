@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 REFUSED, NOT_CONVERGED = 1, 3
 _RESULTS = ("fit.nc", "summary.csv", "sensitivity.csv", "report.html")
 _DEMO_ATTRIBUTE = "bayeshiv_demo"
+_PUBLISHED = "published"
 
 # Typer's own tracebacks can print local variables, which here would be patient data.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
+Fewest = Annotated[int, typer.Option(min=1, help="Refuse a factor level that fewer subjects have.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -95,7 +97,7 @@ def run(
 
 @app.command()
 def predict(
-    fit: Annotated[Path, typer.Argument(help="A saved fit.")],
+    fit: Annotated[Path, typer.Argument(help="A saved fit or an export.")],
     data: Annotated[Path, typer.Argument(help="Visits, with the columns used at fitting.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
     subjects: Annotated[Path | None, typer.Option(help="A table with a row per subject.")] = None,
@@ -109,18 +111,15 @@ def predict(
     """Predict the response at each visit of a table, or each subject's risk."""
     with _plain_errors():
         tables = {k: path for k, path in (("subjects", subjects), ("rebound", rebound)) if path}
-        if out.resolve() in [path.resolve() for path in (fit, data, *tables.values())]:
-            raise DataError(f"{out} is one of the inputs. Choose another --out.")
-        if not overwrite:
-            _refuse_to_replace(out)
+        _check_output(out, overwrite, fit, data, *tables.values())
         from bayeshiv.reporting.predictions import cohort_like, with_rows_left_out
         from bayeshiv.reporting.tables import write_csv
+        from bayeshiv.results.export import Export, reading_of
         from bayeshiv.storage import load
 
         loaded = load(fit)
-        cohort, absent = cohort_like(loaded, data, **tables)
-        if loaded.cohort.simulated:
-            _warn("The fit was made on simulated data.")
+        reading = loaded.reading if isinstance(loaded, Export) else reading_of(loaded)
+        cohort, absent = cohort_like(reading, data, **tables)
         for column in absent:
             _warn(f"The data has no column {column!r}, so the predictions do without it.")
         predictions = loaded.predict(cohort, seed=seed, new_subjects=new_subjects)
@@ -129,9 +128,61 @@ def predict(
             _warn(f"{blank:,} of {len(table):,} rows have no prediction; see the column `basis`.")
         write_csv(table if loaded.converged else table.assign(converged=False), out)
         typer.echo(f"Wrote {len(table):,} rows to {out}.")
-        if not loaded.converged:
-            _warn(loaded.convergence.sentence)
-            raise typer.Exit(NOT_CONVERGED)
+        _finish(loaded)
+
+
+@app.command()
+def export(
+    fit: Annotated[Path, typer.Argument(help="A saved risk or triage fit.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSON file to write.")],
+    fewest: Fewest = 5,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a risk or triage fit without its patients, for `predict` and `calculator`."""
+    with _plain_errors():
+        _check_output(out, overwrite, fit)
+        from bayeshiv import storage
+
+        made = storage.export(storage.load(fit), out, fewest=fewest)
+        typer.echo(f"Wrote {out}. It holds no patient rows.")
+        _finish(made)
+
+
+@app.command()
+def calculator(
+    fit: Annotated[
+        Path,
+        typer.Argument(help=f"A saved risk or triage fit, an export, or the word {_PUBLISHED}."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
+    title: Annotated[str | None, typer.Option(help="The page's heading.")] = None,
+    fewest: Fewest = 5,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a page that gives one patient's result, on a phone and offline."""
+    with _plain_errors():
+        _check_output(out, overwrite, fit)
+        from bayeshiv.families.risk.published import published_failure_score
+        from bayeshiv.reporting import calculators
+        from bayeshiv.storage import load
+
+        loaded = None if str(fit) == _PUBLISHED else load(fit)
+        calculators.calculator(loaded or published_failure_score, out, title=title, fewest=fewest)
+        typer.echo(f"Wrote {out}. Open it in a browser. It holds no patient rows.")
+        if loaded:
+            _finish(loaded)
+
+
+def _finish(loaded: Any) -> None:
+    """Pass on what a fit or an export says against itself."""
+    from bayeshiv.results import Fit
+
+    whole = isinstance(loaded, Fit)
+    if (loaded.cohort if whole else loaded).simulated:
+        _warn("The fit was made on simulated data.")
+    if not loaded.converged:
+        _warn(loaded.convergence.sentence if whole else loaded.verdict)
+        raise typer.Exit(NOT_CONVERGED)
 
 
 def _run(analysis: "Analysis", out: Path, cross_check: bool, attributes: dict[str, int]) -> None:
@@ -215,6 +266,13 @@ def _holds_demo(folder: Path) -> bool:
             return _DEMO_ATTRIBUTE in file.attrs
     except OSError:
         return False
+
+
+def _check_output(out: Path, overwrite: bool, *inputs: Path) -> None:
+    if out.resolve() in [path.resolve() for path in inputs]:
+        raise DataError(f"{out} is one of the inputs. Choose another --out.")
+    if not overwrite:
+        _refuse_to_replace(out)
 
 
 def _refuse_to_replace(*paths: Path) -> None:

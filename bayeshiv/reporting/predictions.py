@@ -1,7 +1,6 @@
 """Predictions for a file of visits, read as the fit's own table was."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,8 @@ from bayeshiv.cohort import Cohort
 from bayeshiv.cohort.options import flag_column
 from bayeshiv.cohort.reading import read_table
 from bayeshiv.errors import DataError
-from bayeshiv.results import Fit
+from bayeshiv.results.saving import KEYWORDS as KEYWORDS
 
-# The attribute of a fit that records how its tables were read.
-KEYWORDS = "data_keywords"
 # Measurements that a table to predict for may lack, with the keywords that depend on each.
 _OPTIONAL = {
     "viral_load": ("below", "above", "limit", "upper_limit", "at_limit", "undetected"),
@@ -27,19 +24,19 @@ _OPTIONAL = {
 _FOR_SUBJECTS = "subject", "baseline_cd4", "missing", "decimal", "confirm"
 
 
-def cohort_like(fit: Fit, path: Path, **tables: Path) -> tuple[Cohort, list[str]]:
-    """Read new tables as the fit's were read, and name the measurements that they lack.
+def cohort_like(reading: Mapping[str, Any], path: Path, **tables: Path) -> tuple[Cohort, list[str]]:
+    """Read new tables by a fit's `reading_of`, and name the measurements that they lack.
 
     A fit that no analysis file made takes columns with the roles' own names.
     `path` is the visits table, unless the fit had only a rebound table or predicts by subject.
     """
-    keywords = json.loads(fit.idata.attrs.get(KEYWORDS, "{}"))
-    if fit.row == "subject":
+    keywords = reading["keywords"]
+    if reading["row"] == "subject":
         if tables:
             raise DataError("This fit predicts from one table, with a row for each subject.")
         kept = {key: keywords[key] for key in _FOR_SUBJECTS if key in keywords}
         return Cohort(subjects=path, **kept), []
-    tables = {"visits" if len(fit.cohort.visits) else "rebound": path} | tables
+    tables = {reading["table"]: path} | tables
     subject = keywords.get("subject", "subject")
     read = [
         read_table(file, name, subject, keywords.get("decimal")) for name, file in tables.items()
@@ -48,7 +45,7 @@ def cohort_like(fit: Fit, path: Path, **tables: Path) -> tuple[Cohort, list[str]
     def has(column: str) -> bool:
         return any(table.find(column) for table in read)
 
-    keywords = keywords or _role_keywords(fit.cohort, has)
+    keywords = keywords or _role_keywords(reading, has)
     absent = {k: flag_column(v) for k, v in keywords.items() if k in _OPTIONAL}
     absent = {key: column for key, column in absent.items() if not has(column)}
     dropped = {name for key in absent for name in (key, *_OPTIONAL[key])}
@@ -66,11 +63,11 @@ def cohort_like(fit: Fit, path: Path, **tables: Path) -> tuple[Cohort, list[str]
     return Cohort(**keywords), list(absent.values())
 
 
-def _role_keywords(fitted: Cohort, has: Callable[[str], bool]) -> dict[str, Any]:
+def _role_keywords(fitted: Mapping[str, Any], has: Callable[[str], bool]) -> dict[str, Any]:
     if not (has("subject") and has("time")):
         raise DataError(
             "This fit was not made from an analysis file's own table, so the data needs columns "
-            f"named by role: subject, time (in {fitted.time_unit}s), any covariates, and "
+            f"named by role: subject, time (in {fitted['time_unit']}s), any covariates, and "
             "optionally viral_load or log10_viral_load, below, limit, cd4 and interruption."
         )
     viral = (
@@ -78,16 +75,13 @@ def _role_keywords(fitted: Cohort, has: Callable[[str], bool]) -> dict[str, Any]
     )
     roles = ["subject", "time", "below", "above", "limit", "upper_limit"]
     roles += ["cd4", "baseline_cd4", "interruption"]
-    keywords: dict[str, Any] = {"time_unit": fitted.time_unit}
-    keywords |= {viral: viral} if "log10_viral_load" in fitted.roles else {}
+    keywords: dict[str, Any] = {"time_unit": fitted["time_unit"]}
+    keywords |= {viral: viral} if "log10_viral_load" in fitted["roles"] else {}
     keywords |= {role: role for role in roles if has(role)}
     # Without it every visit would be taken to be on treatment.
-    if "interruption" in fitted.roles:
+    if "interruption" in fitted["roles"]:
         keywords["interruption"] = "interruption"
-    for role, column in fitted.timeline().filter(["limit", "upper_limit"]).items():
-        if role not in keywords and len(limits := column.dropna().unique()) == 1:
-            keywords[role] = float(limits[0])
-    return keywords
+    return fitted["limits"] | keywords
 
 
 def with_rows_left_out(predictions: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:

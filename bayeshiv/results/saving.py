@@ -26,13 +26,16 @@ type Description = dict[str, Any]
 FORMAT = 1
 FORMAT_ATTRIBUTE = "bayeshiv_format"
 GROUP = "bayeshiv"
+# The attribute of a fit that records how its tables were read.
+KEYWORDS = "data_keywords"
 # Lists the attributes that netCDF could not hold as they were.
 _AS_JSON = "bayeshiv_json_attributes"
 
 
 def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     """Write a fit as one netCDF file. If that fails, any earlier file stays whole."""
-    tree = fit.idata.copy()
+    # A group that is worked out on demand would cost a fit to read, and `load` restores it.
+    tree = fit.idata.filter(lambda node: "on_demand" not in node.attrs).copy()
     for node in tree.subtree:
         node.attrs = _storable(node.attrs)
     tree.attrs[FORMAT_ATTRIBUTE] = FORMAT
@@ -75,16 +78,16 @@ def _description(fit: "Fit") -> xr.Dataset:
     tables, settings = fit.cohort.to_parts()
     arrays: list[np.ndarray] = []
     packed = {name: _pack_table(table, arrays) for name, table in tables.items()}
-    text = _json({"tables": packed, "settings": settings})
+    text = as_json({"tables": packed, "settings": settings})
     named = {f"array_{k}": array for k, array in enumerate(arrays)}
     named["cohort"] = np.frombuffer(text.encode(), np.uint8)
     return xr.Dataset(
         {name: (f"length_{len(array)}", array) for name, array in named.items()},
-        attrs={"model": _json(fit.model.to_dict()), "learned": _json(fit.learned)},
+        attrs={"model": as_json(fit.model.to_dict()), "learned": as_json(fit.learned)},
     )
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, Mapping):
             return dict(other)
@@ -99,8 +102,8 @@ def _storable(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
     def native(value: Any) -> bool:
         return isinstance(value, str | float) or (type(value) is int and abs(value) < 2**63)
 
-    others = {name: _json(value) for name, value in attributes.items() if not native(value)}
-    return {**attributes, **others} | ({_AS_JSON: _json(list(others))} if others else {})
+    others = {name: as_json(value) for name, value in attributes.items() if not native(value)}
+    return {**attributes, **others} | ({_AS_JSON: as_json(list(others))} if others else {})
 
 
 def _restored(attributes: Mapping[Any, Any]) -> dict[Any, Any]:

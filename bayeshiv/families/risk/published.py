@@ -1,7 +1,6 @@
 """The score of "Effect of Machine Learning on Risk Stratification for ART Failure"."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,43 +13,16 @@ from bayeshiv.cohort.reading import Source, read_table
 from bayeshiv.cohort.table import Table, hint
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_choice, check_names
+from bayeshiv.families.risk.measures import MEASURES
 from bayeshiv.families.risk.pipeline import subject_table
-from bayeshiv.units import DAYS
+from bayeshiv.results.form import YES_NO, Answer, Field, Form
+from bayeshiv.results.tracing import entry
 
 CUTOFF = 15.5
 _FSI = {"wbc": 0.139, "plt": 0.002, "hb": 0.019, "tc": 0.478, "fbg": -0.120, "alt": -0.005}
-_FLAGS = "discontinued", "side_effects"
+_FLAGS = {"discontinued": "Treatment was discontinued", "side_effects": "Side effects"}
 # Fewer values than this say too little by their median.
 _MANY = 20
-
-
-@dataclass(frozen=True)
-class _Measure:
-    """`units` has the size of each unit in the first, in which the two ranges are.
-
-    A value outside `possible` is refused, and so is an undeclared column with an un`usual` median.
-    """
-
-    units: Mapping[str, float]
-    possible: tuple[float, float]
-    usual: tuple[float, float]
-
-
-_CELLS = {"10^9/L": 1, "10^3/µL": 1, "cells/µL": 1e-3}
-_MEASURES = {
-    "art_delay_months": _Measure(
-        {f"{unit}s": DAYS[unit] / DAYS["month"] for unit in ("month", "day", "week", "year")},
-        (0, 480), (0, 60),
-    ),
-    "adherence": _Measure({"share": 1, "%": 0.01}, (0, 1), (0.2, 1)),
-    "cd4": _Measure({"cells/µL": 1, "10^9/L": 1000}, (0, 5000), (50, 1500)),
-    "wbc": _Measure(_CELLS, (0.1, 100), (2, 15)),
-    "plt": _Measure(_CELLS, (3, 2000), (60, 500)),
-    "hb": _Measure({"g/L": 1, "g/dL": 10, "mmol/L": 16.11}, (25, 250), (80, 180)),
-    "tc": _Measure({"mmol/L": 1, "mg/dL": 1 / 38.67}, (0.5, 25), (2.5, 8)),
-    "fbg": _Measure({"mmol/L": 1, "mg/dL": 1 / 18.016}, (1, 40), (3.5, 10)),
-    "alt": _Measure({"U/L": 1, "µkat/L": 60}, (2, 10000), (8, 150)),
-}  # fmt: skip
 
 
 def _spelled(unit: Any) -> str:
@@ -58,7 +30,7 @@ def _spelled(unit: Any) -> str:
 
 
 def _measured(table: Table, name: str, unit: str | None, decimal: str | None) -> np.ndarray:
-    measure, column = _MEASURES[name], table.find(name) or name
+    measure, column = MEASURES[name], table.find(name) or name
     known = {_spelled(each): each for each in measure.units}
     if unit is not None and _spelled(unit) not in known:
         raise DataError(f"The unit of {name} must be {' or '.join(measure.units)}, not {unit!r}.")
@@ -89,6 +61,34 @@ def _measured(table: Table, name: str, unit: str | None, decimal: str | None) ->
         rows = wrong if wrong.any() else ~np.isnan(values)
         table.refuse(column, rows, f"implausible in {stated}. {remedy.strip()}")
     return values
+
+
+def _scored(x: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The index and the points, of columns or of a calculator's entries."""
+    # Rounding keeps a value that lies on a cut-off from slipping to either side in another unit.
+    index: Any = sum(weight * x[name] for name, weight in _FSI.items())
+    fsi = index.round(9)
+    delay, adherence, cd4 = (x[name].round(9) for name in ("art_delay_months", "adherence", "cd4"))
+    points = 6 * (delay > 2.2) + 7 * (adherence < 0.8) + 10 * (cd4 < 324) + 9 * (fsi < 5.1)
+    return fsi, points + 6 * (x["discontinued"] == 1) + 9 * (x["side_effects"] == 1)
+
+
+def published_form() -> Form:
+    """The description of the score's calculator."""
+    fields = [Field(name, label, choices=YES_NO) for name, label in _FLAGS.items()]
+    fields += [measure.field(name) for name, measure in MEASURES.items()]
+    fsi, points = _scored({field.name: entry(field.name) for field in fields})
+    answers = [
+        Answer("high_risk", "Risk of failure", points > CUTOFF, words=("Lower risk", "High risk")),
+        Answer("points", "Score", points, unit="of 47 points"),
+        Answer("fsi", "Laboratory index (FSI)", fsi, decimals=2),
+    ]
+    about = [
+        f"A total over {CUTOFF} points is high risk. The score gives no probability.",
+        'It is from "Effect of Machine Learning on Risk Stratification for ART Failure", as '
+        "printed, with its signs corrected. Validate it on your own patients before use.",
+    ]
+    return Form("Published score for virologic failure", fields, answers, about=about)
 
 
 def published_failure_score(
@@ -123,29 +123,20 @@ def published_failure_score(
     0  5.431      17       True
     """
     units = {} if units is None else units
-    check_names("units", units, list(_MEASURES))
+    check_names("units", units, list(MEASURES))
     check_choice("decimal", decimal, [None, ".", ","])
     if isinstance(table, Cohort):
-        table = subject_table(table, [*_MEASURES, *_FLAGS])
+        table = subject_table(table, [*MEASURES, *_FLAGS])
     read = read_table(table, "patients", "adherence", decimal)
-    for name in (name for name in (*_MEASURES, *_FLAGS) if not read.find(name)):
+    for name in (name for name in (*MEASURES, *_FLAGS) if not read.find(name)):
         raise DataError(f"The score needs the column {name!r}. {hint(name, read.frame.columns)}")
-    x = {name: _measured(read, name, units.get(name), decimal) for name in _MEASURES}
+    x = {name: _measured(read, name, units.get(name), decimal) for name in MEASURES}
     x |= {
         name: plain_yes_no(read, read.find(name) or name, "Recode it as 1 and 0.")
         for name in _FLAGS
     }
-    # Rounding keeps a value that lies on a cut-off from slipping to either side in another unit.
-    x["fsi"] = sum((weight * x[name] for name, weight in _FSI.items()), np.zeros(len(read)))
-    delay, adherence, cd4, fsi = (
-        x[n].round(9) for n in ("art_delay_months", "adherence", "cd4", "fsi")
-    )
-    points = 6 * (delay > 2.2) + 7 * (adherence < 0.8) + 10 * (cd4 < 324) + 9 * (fsi < 5.1)
-    points += 6 * (x["discontinued"] == 1) + 9 * (x["side_effects"] == 1)
-    lacking, high = (
-        np.isnan(delay + adherence + cd4 + fsi + x["discontinued"] + x["side_effects"]),
-        points > CUTOFF,
-    )
+    fsi, points = _scored(x)
+    lacking, high = np.isnan(sum(x.values())), points > CUTOFF
     columns = {
         "fsi": fsi,
         "points": pd.arrays.IntegerArray(points.astype("int64"), lacking),

@@ -9,20 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayeshiv.design.predictors import as_numbers, parse_outcome
+from bayeshiv.design.predictors import parse_outcome
 from bayeshiv.errors import DataError
 from bayeshiv.families import quantities
 from bayeshiv.families.description import check_number, generator
 from bayeshiv.families.patients import in_pieces
-from bayeshiv.families.prediction import band
 from bayeshiv.families.risk import pipeline, posterior
+from bayeshiv.families.risk.equation import Equation, fitted_ranges
 from bayeshiv.names import level_name
 from bayeshiv.results import Check, Convergence, Exhibit, Fit
 from bayeshiv.results.check import by_quantity
 
 _DRAWS = 1000
-# New subjects' gaps are imputed up to this many times, within about this many rows in all.
-_MOST_IMPUTATIONS, _IMPUTED_ROWS = 200, 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,31 +71,24 @@ class RiskFit(Fit):
 
     # Predictions.
 
+    @cached_property
+    def equation(self) -> Equation:
+        design, mean = self.design, self._coefficients.mean().to_numpy()
+        return Equation(
+            design.recipe, mean, self._some_draws(), fitted_ranges(design), design.copies
+        )
+
     def predictors(self, cohort: Any) -> pd.DataFrame:
-        """A cohort's predictors by subject. It may lack the candidates that the index dropped."""
-        cohort, recipe = self.cohort if cohort is None else cohort, self.design.recipe
-        present = getattr(cohort, "subjects", ())
-        names = [name for name in recipe.levels if name in recipe.needed or name in present]
-        return pipeline.subject_table(cohort, names).reindex(columns=list(recipe.levels))
+        return self.equation.predictors(self.cohort if cohort is None else cohort)
 
     def matrices(self, table: pd.DataFrame, seed: int | None) -> np.ndarray:
-        """The predictors' design matrices, as (imputation, subject, column)."""
-        design, count = self.design, int(np.clip(_IMPUTED_ROWS // len(table), 5, _MOST_IMPUTATIONS))
-        given = design.copies, as_numbers(table, design.recipe.levels), table.index
-        return pipeline.new_matrices(design.recipe, *given, count, generator(self, seed))
+        return self.equation.matrices(table, generator(self, seed))
 
     def flags(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
-        """How many predictors are `imputed`, and whether one is `extrapolated`."""
-        recipe = self.design.recipe
-        numbers = [name for name in recipe.needed if recipe.levels[name] is None]
-        ours, fitted = (x[numbers].astype(float) for x in (table, self.design.table))
-        return {
-            "imputed": table[recipe.needed].isna().sum(axis=1).to_numpy(),
-            "extrapolated": ((ours < fitted.min()) | (ours > fitted.max())).any(axis=1).to_numpy(),
-        }
+        return self.equation.flags(table)
 
     def _risks(self, matrices: np.ndarray) -> np.ndarray:
-        return expit(matrices @ self._coefficients.mean().to_numpy()).mean(axis=0)
+        return self.equation.risks(matrices)
 
     def predict(
         self, cohort: Any = None, *, seed: int | None = None, new_subjects: bool = False
@@ -113,15 +104,7 @@ class RiskFit(Fit):
         # Someone whom the fit left out may have a level that it never saw, and gets no estimate.
         for name, known in self.design.recipe.levels.items() if cohort is None else ():
             table = table[table[name].isna() | table[name].isin(known)] if known else table
-        matrices, draws = self.matrices(table, seed), self._some_draws()
-        shares, bands = np.array_split(draws.astype("f"), len(matrices)), []
-        for piece in in_pieces(len(table), len(draws)):
-            odds = [x @ rows[piece].T.astype("f") for x, rows in zip(shares, matrices, strict=True)]
-            bands.append(expit(band(np.vstack(odds))[:, 1:].astype(float)))
-        columns = {"estimate": self._risks(matrices)}
-        columns |= dict(zip(("lower", "upper"), np.vstack(bands).T, strict=True))
-        found = pd.DataFrame(columns, table.index).reindex(everyone.index)
-        return found.assign(**self.flags(everyone)).reset_index(names="subject")
+        return self.equation.predict(everyone, table, generator(self, seed))
 
     def derived(self, by: str | None = None) -> pd.DataFrame:
         """The cohort's mean risk, as if everyone had each level of `by`, and the differences."""
