@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from bayeshiv.errors import DataError
 from bayeshiv.graph.priors import Prior
 from bayeshiv.names import nearest
+from bayeshiv.results.display import model_html
 
 
 class Frozen[Value](Mapping[str, Value]):
@@ -91,6 +92,8 @@ def _plain(value: Any) -> Any:
 class Description(ABC):
     """A model with no data and no state."""
 
+    title: ClassVar[str]
+
     priors: Mapping[str, Prior] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -136,3 +139,6 @@ class Description(ABC):
             != ({} if option.default is MISSING else option.default)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _repr_html_(self) -> str:
+        return model_html(self.title, self.to_dict(), self.priors)

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self, cast
 from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import Description, check_choice, check_number, chosen_seed
+from bayeshiv.families.scoring import Scorer, with_log_likelihood
+from bayeshiv.parallel import Workers
 from bayeshiv.results import Estimate, Fit
 from bayeshiv.results.convergence import LEAST_ESS
 from bayeshiv.sampling.draws import Draws
@@ -26,7 +28,7 @@ class Run:
     chains: int
     draws: int
     ess: float
-    workers: int | None
+    workers: Workers
     progress: bool
 
 
@@ -34,7 +36,6 @@ class Run:
 class Family[Result: Fit](Description):
     """A model that can be fitted, and cross-checked by maximum likelihood."""
 
-    title: ClassVar[str]
     fit_type: ClassVar[type[Fit]]
     # The first is the default.
     samplers: ClassVar[tuple[str, ...]]
@@ -62,6 +63,10 @@ class Family[Result: Fit](Description):
         self, design: Any, seed: int, replicates: int, workers: Any, progress: bool
     ) -> dict[str, Any]:
         """The fields of an `Estimate` that the reference engine supplies."""
+
+    @abstractmethod
+    def scorer(self, fit: Any) -> Scorer:
+        """What cross-validates one of the model's fits."""
 
     # What a family may change.
 
@@ -94,7 +99,7 @@ class Family[Result: Fit](Description):
         draws: int | None = None,
         sampler: str | None = None,
         ess: float = LEAST_ESS,
-        workers: int | None = None,
+        workers: Workers = None,
         progress: bool = True,
     ) -> Result:
         """Draw the posterior, and keep drawing, up to a cap, until it has converged.
@@ -114,9 +119,9 @@ class Family[Result: Fit](Description):
             with nutpie.
         ess : float
             The bulk and tail ESS to reach. `Fit.converged` always asks for 400.
-        workers : int, optional
-            How many of a list of quantiles to sample at once; by default as many as leave a core
-            for each chain. The result is the same.
+        workers : int or dask.distributed.Client, optional
+            Processes or a cluster for a list of quantiles; by default this machine's cores, if they
+            would save time. The result is the same.
         progress : bool
 
         Warns
@@ -129,11 +134,28 @@ class Family[Result: Fit](Description):
         draws = self._checked_draws(self._stored_effects(design), chains, draws, ess)
         sampler = sampler or self.samplers[0]
         run = Run(sampler, chosen_seed(seed), chains, draws, ess, workers, progress)
-        used = cohort.keep_columns(self._columns(cohort, design))
-        fit = self.fit_type(cast(Any, self), used, self._sample(design, run), design.learned)
-        finished = self._finished(cast(Result, fit), design)
-        finished.warn_unless_converged()
-        return finished
+        fit = self._fitted(cohort.keep_columns(self._columns(cohort, design)), design, run)
+        fit.warn_unless_converged()
+        return with_log_likelihood(fit)
+
+    def _fitted(self, cohort: Cohort, design: Any, run: Run) -> Result:
+        idata = self._sample(design, run)
+        idata.attrs["ess"] = float(run.ess)
+        fit = self.fit_type(cast(Any, self), cohort, idata, design.learned)
+        return self._finished(cast(Result, fit), design)
+
+    def rerun(self, fit: Fit, seed: int, ess: float) -> Run:
+        """A silent run of the default sampler, as long as this fit's."""
+        chains, draws = (fit.idata["posterior"].sizes[axis] for axis in ("chain", "draw"))
+        return Run(self.samplers[0], seed, max(chains, 2), draws, ess, 1, False)
+
+    def refit(self, fit: Fit, design: Any, seed: int, ess: float) -> Result:
+        """The posterior of a part of this fit's design, for cross-validation."""
+        refit = self._fitted(fit.cohort, design, self.rerun(fit, seed, ess))
+        if refit.idata.attrs.get("interrupted"):
+            raise KeyboardInterrupt
+        vars(refit)["design"] = design
+        return refit
 
     def _checked_draws(self, effects: int, chains: int, draws: int | None, ess: float) -> int:
         check_number("chains", chains, 1, whole=True)
@@ -154,7 +176,7 @@ class Family[Result: Fit](Description):
         *,
         seed: int | None = None,
         bootstrap: int = REPLICATES,
-        workers: int | None = None,
+        workers: Workers = None,
         progress: bool = True,
     ) -> Estimate:
         """Maximum likelihood by the numpy engine, which shares no likelihood with the graph.
@@ -168,8 +190,9 @@ class Family[Result: Fit](Description):
         seed : int, optional
         bootstrap : int
             Replicates, each of subjects drawn with replacement.
-        workers : int, optional
-            Processes for the bootstrap; by default one for each core. The result is the same.
+        workers : int or dask.distributed.Client, optional
+            Processes or a cluster for the bootstrap; by default this machine's cores, if they
+            would save time. The result is the same.
         progress : bool
         """
         return self._estimate(cohort, seed, bootstrap, workers, progress)

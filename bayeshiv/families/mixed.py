@@ -15,6 +15,7 @@ from bayeshiv.design.visits import Visits
 from bayeshiv.errors import DataError
 from bayeshiv.families import assembly, parameters, posterior, simulation
 from bayeshiv.families.curve_fit import CurveFit
+from bayeshiv.families.curve_scoring import CurveScorer
 from bayeshiv.families.description import (
     check_choice,
     check_names,
@@ -27,6 +28,7 @@ from bayeshiv.families.quantities import Quantity
 from bayeshiv.families.starts import central_start
 from bayeshiv.graph.mixed import build_graph
 from bayeshiv.graph.priors import Prior
+from bayeshiv.parallel import Workers
 from bayeshiv.results import Estimate
 
 
@@ -167,6 +169,9 @@ class MixedModel(Family[CurveFit]):
         attributes = {"sampler": run.sampler, "seed": str(run.seed), **timing}
         return posterior.labelled(design, draws, attributes)
 
+    def scorer(self, fit: CurveFit) -> CurveScorer:
+        return CurveScorer(fit)
+
     def reference(
         self,
         cohort: Cohort,
@@ -175,7 +180,7 @@ class MixedModel(Family[CurveFit]):
         bootstrap: int | None = None,
         resample: str = "parametric",
         method: str = "three-step",
-        workers: int | None = None,
+        workers: Workers = None,
         progress: bool = True,
     ) -> Estimate:
         """Maximum likelihood by the numpy engine, which shares no likelihood with the graph.
@@ -191,8 +196,9 @@ class MixedModel(Family[CurveFit]):
         method : {"three-step", "naive"}
             "three-step" fits the stages in turn; with one stage it is plain SAEM. "naive" puts
             half the limit in place of censored values, with model-based standard errors.
-        workers : int, optional
-            Processes for the bootstrap; by default one for each core. The result is the same.
+        workers : int or dask.distributed.Client, optional
+            Processes or a cluster for the bootstrap; by default this machine's cores, if they
+            would save time. The result is the same.
         progress : bool
         """
         check_choice("method", method, ["three-step", "naive"])

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_number
+from bayeshiv.families.scoring import with_log_likelihood, without_log_likelihood
 
 MOST_QUANTILES, _LEAST_QUANTILE = 25, 0.001
 # The group of a fit's `idata` that holds what is reported.
@@ -62,12 +63,13 @@ class ByQuantile:
         """The fit of one of the quantiles alone."""
         if quantile not in self.model.quantiles:
             raise DataError(f"The fit has the quantiles {self.model.quantiles}, not {quantile}.")
-        idata = self.idata.copy()
-        for name, group in self.idata.children.items():
+        idata = without_log_likelihood(self.idata)
+        for name, group in dict(idata.children).items():
             if "quantile" in group.dims:
                 chosen = [quantile] if name == GROUP else quantile
                 idata[name] = group.to_dataset().sel(quantile=chosen, drop=True)
-        return replace(self, model=replace(self.model, quantile=quantile), idata=idata)
+        model = replace(self.model, quantile=quantile)
+        return with_log_likelihood(replace(self, model=model, idata=idata))
 
     def population(self) -> dict[Any, np.ndarray]:
         arrays = super().population()  # type: ignore[misc]

@@ -32,6 +32,9 @@ class Model(Protocol):
 
     def reference(self, cohort: Any, *args: Any, **options: Any) -> "Estimate": ...
 
+    def scorer(self, fit: Any) -> Any:
+        """What scores a fit's predictions of subjects who are left out."""
+
     def simulate(self, cohort: Any = None, truth: Any = None, *, seed: Any = None) -> Any: ...
 
     def truth(self, cohort: Any, given: Any = None) -> dict[str, float]: ...

@@ -23,6 +23,7 @@ from bayeshiv.families.joint import macs, posterior, simulation
 from bayeshiv.families.joint.joining import joined
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.joint.result import JointFit
+from bayeshiv.families.joint.scoring import JointScorer
 from bayeshiv.families.posterior import SAMPLERS
 from bayeshiv.families.quantiles import Quantiles
 from bayeshiv.families.simulation import checked_truth
@@ -147,6 +148,9 @@ class JointSurvival(Quantiles, Family[JointFit]):
 
     def _sample(self, design: JointDesign, run: Run) -> Any:
         return posterior.draw(self, design, run)
+
+    def scorer(self, fit: JointFit) -> JointScorer:
+        return JointScorer(fit)
 
     def _maximise(self, design: JointDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.joint import crosscheck

@@ -20,6 +20,7 @@ from bayeshiv.families.description import (
 from bayeshiv.families.family import Family, Run
 from bayeshiv.families.quantile import parameters, posterior, rows, simulation
 from bayeshiv.families.quantile.result import QuantileFit
+from bayeshiv.families.quantile.scoring import QuantileScorer
 from bayeshiv.families.quantiles import Quantiles
 from bayeshiv.families.simulation import shareable
 from bayeshiv.graph.additive import build_graph
@@ -92,6 +93,9 @@ class AdditiveQuantile(Quantiles, Family[QuantileFit]):
         priors = parameters.priors_in_force(design, self.priors)
         sampling = posterior.Sampling(design, priors, run.sampler, run.chains, run.draws, run.ess)
         return posterior.draw(sampling, self.quantiles, run.seed, run.workers, run.progress)
+
+    def scorer(self, fit: QuantileFit) -> QuantileScorer:
+        return QuantileScorer(fit)
 
     def _maximise(self, design: AdditiveDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.quantile import crosscheck

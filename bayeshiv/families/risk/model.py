@@ -21,6 +21,7 @@ from bayeshiv.families.description import (
 from bayeshiv.families.family import Family, Run
 from bayeshiv.families.risk import pipeline, posterior
 from bayeshiv.families.risk.result import RiskFit
+from bayeshiv.families.risk.scoring import RiskScorer
 from bayeshiv.families.simulation import simulated_names
 from bayeshiv.graph.priors import Prior
 from bayeshiv.graph.shrinkage import SCALE, SHRINKAGES
@@ -130,14 +131,13 @@ class FailureRisk(Family[RiskFit]):
     def _for_reference(self) -> Self:
         return replace(self, select=None, priors={})
 
-    def _maximise(
-        self, design: pipeline.RiskDesign, seed: int, replicates: int, workers: Any, progress: bool
-    ) -> dict[str, Any]:
+    def scorer(self, fit: RiskFit) -> RiskScorer:
+        return RiskScorer(fit)
+
+    def _maximise(self, design: pipeline.RiskDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.risk import crosscheck
 
-        # The usual bootstrap ends sooner than other processes would start.
-        workers = 1 if workers is None else workers
-        return crosscheck.estimate(design, seed, replicates, workers, progress)
+        return crosscheck.estimate(design, *options)
 
     def _planned(self, cohort: Cohort) -> pipeline.RiskDesign:
         """The design with a stand-in outcome, which must shape no term."""

@@ -25,6 +25,8 @@ from bayeshiv.sampling.draws import Draws
 
 # The prior SD of a log odds ratio, between levels or for one SD of a number.
 _EFFECT, _RELEVANT = 2.5, 5
+# Each imputation gives this many draws in a row.
+_RUN = 10
 
 
 def default_priors(names: list[str], matrix: np.ndarray) -> dict[str, Prior]:
@@ -132,14 +134,35 @@ def _nuts(model: Any, design: RiskDesign, run: tuple[Any, ...], progress: bool) 
     return np.array([*map(stacked, found)]), max(each.thin for each in found), diverging
 
 
-def _interleaved(x: np.ndarray) -> np.ndarray:
-    """(imputation, chain, draw) as (chain, draw), with the imputations in turn."""
-    return np.moveaxis(x, 0, 2).reshape(x.shape[1], -1)
+def _in_runs(x: np.ndarray) -> np.ndarray:
+    """(imputation, chain, draw) as (chain, draw), with the imputations taking turns in runs.
+
+    Single turns would hide each one's autocorrelation from ArviZ. One long turn each would read as
+    a chain that drifts.
+    """
+    count, chains, draws = x.shape
+    turn = np.tile(np.arange(draws) // _RUN, count)
+    return x.swapaxes(0, 1).reshape(chains, -1)[:, np.argsort(turn, kind="stable")]
+
+
+def imputation_of(idata: xr.DataTree) -> np.ndarray:
+    """Which imputation each (chain, draw) is of. Where that is not recorded, they alternate."""
+    if "imputation" in idata.get("sample_stats", {}):
+        return idata["sample_stats"]["imputation"].values
+    turns = idata["posterior"]["draw"].values % int(idata.attrs["imputations"])
+    return np.tile(turns, (idata["posterior"].sizes["chain"], 1))
+
+
+def by_imputation(idata: xr.DataTree, draws: np.ndarray) -> np.ndarray:
+    """(chain, draw, ...) as (imputation, chain, draw, ...)."""
+    turns = imputation_of(idata)[0]
+    present, counts = np.unique(turns, return_counts=True)
+    return np.array([draws[:, turns == k][:, : counts.min()] for k in present])
 
 
 def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
     """ArviZ's groups. The imputations share each chain's draws."""
-    count, axes, groups = len(design.copies), ("chain", "draw"), {}
+    count, axes, statistics = len(design.copies), ("chain", "draw"), {}
     sampler, seed, chains, ess, progress = run.sampler, run.seed, run.chains, run.ess, run.progress
     draws, rng = max(-(-run.draws // count), Draws.FEWEST), np.random.default_rng(seed)
 
@@ -151,7 +174,7 @@ def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
     if sampler == "nuts":
         began = time.process_time()
         found, thin, diverging = _nuts(model, design, (chains, draws, rng, enough), progress)
-        groups["sample_stats"] = xr.Dataset({"diverging": (axes, _interleaved(diverging))}, coords)
+        statistics["diverging"] = axes, _in_runs(diverging)
     else:
         with progress_bar(progress) as report:
             report("Preparing the sampler", 0.0)
@@ -162,9 +185,13 @@ def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
     attributes = provenance() | {"sampler": sampler, "seed": str(seed), "interrupted": 0}
     attributes |= {"cpu_seconds": time.process_time() - began, "thin": thin}
     attributes |= {"sweeps": draws * count * thin, "imputations": count}
-    variables = {name: (axes, _interleaved(found[..., k])) for k, name in enumerate(design.names)}
+    variables = {name: (axes, _in_runs(found[..., k])) for k, name in enumerate(design.names)}
     subjects = {"subject": design.table.index.to_numpy(object)}
-    groups |= {"/": xr.Dataset(attrs=attributes), "posterior": xr.Dataset(variables, coords)}
+    groups = {"/": xr.Dataset(attrs=attributes), "posterior": xr.Dataset(variables, coords)}
+    if count > 1:
+        statistics["imputation"] = axes, _in_runs(np.indices(found.shape[:3])[0])
+    if statistics:
+        groups["sample_stats"] = xr.Dataset(statistics, coords)
     groups["observed_data"] = xr.Dataset(
         {"observed_outcome": ("subject", design.outcome.astype(int))}, subjects
     )
