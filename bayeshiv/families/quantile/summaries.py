@@ -20,18 +20,22 @@ _POINTS, _AVERAGED_ROWS, _GROUP_ROWS = 60, 200, 400
 PERCENTS = (5, 25, 50, 75, 95)
 
 
+def between_subjects(design: AdditiveDesign, covariance: np.ndarray) -> dict[str, np.ndarray]:
+    """The effects' SDs and correlations by name, from draws of their covariance."""
+    sds, place = np.sqrt(np.einsum("dii->id", covariance)), list(design.effects).index
+    draws = {f"sd_{name}": sd for name, sd in zip(design.effects, sds, strict=True)}
+    for pair in design.stage.pairs:
+        i, j = map(place, pair)
+        draws[correlation(*pair)] = covariance[:, i, j] / sds[i] / sds[j]
+    return draws
+
+
 def parameters(design: AdditiveDesign, raw: pd.DataFrame, calibrated: Calibrated) -> pd.DataFrame:
     """The raw summary with calibrated coefficients, and SDs and correlations of the effects."""
     table, columns = raw.copy(), ["estimate", "se", "lower", "upper"]
     fixed = np.column_stack([calibrated.estimate, calibrated.se, *calibrated.interval()])
     table.loc[list(design.fixed), columns] = fixed[: len(design.fixed)]
-    between, place = calibrated.effect_covariance, list(design.effects).index
-    sds = np.sqrt(np.einsum("dii->id", between))
-    draws = {f"sd_{name}": sd for name, sd in zip(design.effects, sds, strict=True)}
-    for pair in design.stage.pairs:
-        i, j = map(place, pair)
-        draws[correlation(*pair)] = between[:, i, j] / sds[i] / sds[j]
-    for name, x in draws.items():
+    for name, x in between_subjects(design, calibrated.effect_covariance).items():
         table.loc[name, columns] = x.mean(), x.std(ddof=1), *np.quantile(x, [0.025, 0.975])
     return table.assign(supported=calibrated.supported)
 
