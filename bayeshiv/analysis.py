@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from bayeshiv import datasets
+from bayeshiv.checks.prior_sets import MAIN
 from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families import model_from_dict
 from bayeshiv.families.risk.outcome import virologic_failure
 from bayeshiv.names import nearest
-from bayeshiv.reporting.alternatives import MAIN
-from bayeshiv.reporting.predictions import KEYWORDS
 from bayeshiv.results import Fit, Model
+from bayeshiv.results.saving import KEYWORDS
 
 MOST_BYTES = 100_000
 MOST_ALTERNATIVES = 20

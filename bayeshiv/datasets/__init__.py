@@ -18,6 +18,7 @@ from bayeshiv.datasets.simulated import (
 )
 from bayeshiv.families.quantile.caprisa import simulated_caprisa
 from bayeshiv.families.risk.hubei import simulated_failure
+from bayeshiv.families.triage.cohorts import simulated_triage
 
 __all__ = [
     "REBOUND_TRUTH",
@@ -31,6 +32,7 @@ __all__ = [
     "simulated_failure",
     "simulated_macs",
     "simulated_rebound",
+    "simulated_triage",
     "siv_acute",
     "siv_rebound",
     "uti",

@@ -16,6 +16,7 @@ FAMILIES = {
     "failure-risk": ("risk.model", "FailureRisk"),
     "joint-survival": ("joint.model", "JointSurvival"),
     "additive-quantile": ("quantile.model", "AdditiveQuantile"),
+    "cd4-triage": ("triage.model", "CD4Triage"),
 }
 
 

@@ -64,6 +64,16 @@ def check_names(option: str, given: Any, known: Sequence[str]) -> None:
             )
 
 
+def listed_names(option: str, given: Any) -> tuple[str, ...]:
+    if (
+        isinstance(given, str)
+        or not isinstance(given, Sequence)
+        or not all(isinstance(x, str) for x in given)
+    ):
+        raise DataError(f'{option} is a list of columns, such as ["wbc", "hb"], not {given!r}.')
+    return tuple(dict.fromkeys(given))
+
+
 def chosen_seed(seed: int | None) -> int:
     """The seed to use and to record, so that an unseeded result can be repeated too."""
     if seed is None:

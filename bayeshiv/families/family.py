@@ -37,6 +37,7 @@ class Family[Result: Fit](Description):
     """A model that can be fitted, and cross-checked by maximum likelihood."""
 
     fit_type: ClassVar[type[Fit]]
+    estimate_type: ClassVar[type[Estimate]] = Estimate
     # The first is the default.
     samplers: ClassVar[tuple[str, ...]]
 
@@ -206,4 +207,4 @@ class Family[Result: Fit](Description):
         design = model.design(cohort)
         fields = model._maximise(design, seed, bootstrap, workers, progress, **own)
         used = cohort.keep_columns(self._columns(cohort, design))
-        return Estimate(cast(Any, model), used, seed=seed, **fields)
+        return self.estimate_type(cast(Any, model), used, seed=seed, **fields)

@@ -90,20 +90,20 @@ class Estimate:
         left_out = self.model.design(self.cohort).excluded
         return pd.DataFrame(list(left_out.items()), columns=["subject", "reason"])
 
-    def _warn_unless_converged(self) -> None:
+    def warn_unless_converged(self) -> None:
         if not self.converged:
             warnings.warn(self.sentence, ConvergenceWarning, stacklevel=3)
 
     def summary(self) -> pd.DataFrame:
         """`estimate`, `se` and the 95% interval (`lower`, `upper`), by parameter."""
-        self._warn_unless_converged()
+        self.warn_unless_converged()
         return self.columns[_SUMMARY]
 
     def table(self) -> pd.DataFrame:
         """Means and coefficients with both standard errors, z and its two-sided p value."""
         from scipy.special import ndtr
 
-        self._warn_unless_converged()
+        self.warn_unless_converged()
         kinds = self.model.parameter_table(self.cohort)["kind"]
         rows = self.columns.loc[kinds.isin(["mean", "coefficient"])]
         z = rows["estimate"] / rows["se"]

@@ -28,6 +28,12 @@ ANALYSES = {
         bh.FailureRisk("failed ~ adherence + discontinued + cd4"),
         data.simulated_failure(subjects=1500),
     ),
+    "triage": lambda: (
+        bh.CD4Triage(markers=["wbc", "lymphocytes"], site="site"),
+        bh.CD4Triage(markers=["wbc", "lymphocytes"]).simulate(
+            data.simulated_triage(subjects=300), {"wbc": 0.5, "lymphocytes": 0.12}, seed=1
+        ),
+    ),
 }
 
 

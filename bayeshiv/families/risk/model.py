@@ -17,6 +17,7 @@ from bayeshiv.families.description import (
     check_names,
     check_number,
     chosen_seed,
+    listed_names,
 )
 from bayeshiv.families.family import Family, Run
 from bayeshiv.families.risk import pipeline, posterior
@@ -27,16 +28,6 @@ from bayeshiv.graph.priors import Prior
 from bayeshiv.graph.shrinkage import SCALE, SHRINKAGES
 
 _USUAL_RISK = 0.1
-
-
-def _names(option: str, given: Any) -> tuple[str, ...]:
-    if (
-        isinstance(given, str)
-        or not isinstance(given, Sequence)
-        or not all(isinstance(x, str) for x in given)
-    ):
-        raise DataError(f'{option} is a list of columns, such as ["cd4", "hb"], not {given!r}.')
-    return tuple(dict.fromkeys(given))
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +72,7 @@ class FailureRisk(Family[RiskFit]):
         check_choice("select", self.select, [None, *SHRINKAGES])
         check_number("imputations", self.imputations, 2, whole=True, most=pipeline.MOST_IMPUTATIONS)
         check_number("max_missing", self.max_missing, 0, most=1)
-        object.__setattr__(self, "index", _names("index", self.index))
+        object.__setattr__(self, "index", listed_names("index", self.index))
         if self.index and (INDEX not in reads(terms) or {INDEX, outcome} & set(self.index)):
             raise DataError(
                 f"index lists other columns to build {INDEX} from; the formula must name {INDEX}."
@@ -91,7 +82,7 @@ class FailureRisk(Family[RiskFit]):
                 check_number(f"The cut-off of {name}", cutoff, -np.inf)
             self._freeze("cutoffs", self.cutoffs)
         elif not isinstance(self.cutoffs, bool):
-            object.__setattr__(self, "cutoffs", _names("cutoffs", self.cutoffs))
+            object.__setattr__(self, "cutoffs", listed_names("cutoffs", self.cutoffs))
 
     @property
     def other_names(self) -> tuple[str, ...]:

@@ -1,0 +1,176 @@
+"""Whom to test: forecasts that learn from earlier results, and cut-offs that hold a miss rate.
+
+A visit's score is the number of SDs by which its forecast clears the threshold. It is spared if
+that exceeds a cut-off, which is to say if a lower prediction bound lies above the threshold.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+_HIGHEST, _HALVINGS = 8.0, 12
+_STRATA, _STRATUM = 10, 40
+
+
+class Cutoffs(NamedTuple):
+    """For a patient with no result since the baseline, and for one with. Infinity tests all."""
+
+    first: float
+    updated: float
+
+
+TEST_ALL = Cutoffs(np.inf, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """Visits after the baseline, on the model's scale.
+
+    A result is `mean` + `loading` @ the patient's two standard normal effects + an error with
+    the variance `noise`. `doubt` is the variance of `mean` itself. `result` is NaN where there is
+    none, and a visit that is not `eligible` is tested whatever its forecast.
+    """
+
+    patient: np.ndarray
+    time: np.ndarray
+    mean: np.ndarray
+    loading: np.ndarray
+    noise: np.ndarray
+    doubt: np.ndarray
+    result: np.ndarray
+    eligible: np.ndarray
+    threshold: float
+
+    @cached_property
+    def low(self) -> np.ndarray:
+        return self.result <= self.threshold
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        return ~np.isnan(self.result)
+
+    @cached_property
+    def rounds(self) -> list[np.ndarray]:
+        """Every patient's first visit, then every second one, and so on. Ties go together."""
+        order = np.lexsort((self.time, self.patient))
+        new_patient = np.diff(self.patient[order], prepend=-1) != 0
+        count = np.cumsum(new_patient | (np.diff(self.time[order], prepend=0) != 0))
+        turn = count - np.maximum.accumulate(count * new_patient)
+        return np.split(order[np.argsort(turn, stable=True)], np.bincount(turn).cumsum()[:-1])
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """What each result adds to the precision of the effects, and to their weighted sum."""
+        (a, b), residual = self.loading, self.result - self.mean
+        sums = np.array([a * a, a * b, b * b, a * residual, b * residual]) / self.noise
+        return np.where(np.isnan(residual), 0, sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """Each visit's forecast, whether an earlier result `updated` it, and what the rule said."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    score: np.ndarray
+    updated: np.ndarray
+    cutoff: np.ndarray
+    test: np.ndarray
+
+
+def learned(loading: np.ndarray, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of a patient's own part of a forecast, given summed `evidence`."""
+    (a, b), (aa, ab, bb, ar, br) = loading, evidence
+    determinant = (1 + aa) * (1 + bb) - ab * ab
+    first, second = ((1 + bb) * a - ab * b) / determinant, ((1 + aa) * b - ab * a) / determinant
+    return first * ar + second * br, first * a + second * b
+
+
+def replay(visits: Visits, cutoffs: Cutoffs, known: np.ndarray | bool | None) -> Decisions:
+    """Apply the rule in visit order. A result is seen if its visit is tested, or `known` anyway.
+
+    With `known=None` no result is ever seen, as in the paper.
+    """
+    size = len(visits.time)
+    mean, sd, score, cutoff = np.empty((4, size))
+    updated, test = np.empty((2, size), bool)
+    totals = np.zeros((5, visits.patient.max(initial=0) + 1))
+    anyway = np.broadcast_to(bool(known) if known is None else known, size)
+    for rows in [np.arange(size)] if known is None else visits.rounds:
+        patient = visits.patient[rows]
+        shift, variance = learned(visits.loading[:, rows], own := totals[:, patient])
+        mean[rows] = centre = visits.mean[rows] + shift
+        sd[rows] = spread = np.sqrt(variance + visits.noise[rows] + visits.doubt[rows])
+        score[rows] = margin = (centre - visits.threshold) / spread
+        updated[rows] = informed = own[0] > 0
+        cutoff[rows] = bar = np.where(informed, cutoffs.updated, cutoffs.first)
+        test[rows] = tested = ~(visits.eligible[rows] & (margin > bar))
+        seen = rows[tested | anyway[rows]]
+        for total, part in zip(totals, visits.evidence[:, seen], strict=True):
+            np.add.at(total, visits.patient[seen], part)
+    return Decisions(mean, sd, score, updated, cutoff, test)
+
+
+def low_weights(visits: Visits) -> np.ndarray | None:
+    """How many eligible low counts each measured one stands for, and 0 for other visits.
+
+    Where a clinic has been sparing tests, the low counts that look high are the ones it lacks.
+    So results are weighted within bands of the score. Nothing is returned if a band has none.
+    """
+    rows, weights = np.flatnonzero(visits.eligible), np.zeros(len(visits.time))
+    rows = rows[np.argsort(replay(visits, TEST_ALL, True).score[rows], stable=True)]
+    for band in np.array_split(rows, np.clip(len(rows) // _STRATUM, 1, _STRATA)):
+        if not visits.measured[band].any():
+            return None
+        weights[band] = visits.low[band] / visits.measured[band].mean()
+    return weights
+
+
+def allowance(visits: Visits, weights: np.ndarray, max_miss: float, certified: bool) -> float:
+    """How many low counts the learning sample may miss.
+
+    A `certified` rule leaves room for one more patient, who has as many low counts as anyone and
+    has them all missed. That is conformal risk control (Angelopoulos et al. 2024) by patient.
+    """
+    worst = np.bincount(visits.patient, weights).max(initial=0) * certified
+    return float(max_miss * weights.sum() - (1 - max_miss) * worst) + 1e-9
+
+
+def _lowest_cutoff(scores: np.ndarray, weights: np.ndarray, allowed: float) -> float:
+    """The lowest cut-off above which the weights sum to no more than is `allowed`."""
+    order = np.argsort(-scores)
+    return float(np.append(scores[order], -np.inf)[np.sum(weights[order].cumsum() <= allowed)])
+
+
+def tuned(visits: Visits, weights: np.ndarray, allowed: float, update: bool) -> Cutoffs:
+    """The cut-offs that spare the most, and miss no more than is `allowed`.
+
+    The first holds if no result ever comes back. Given that, the other holds if the tested visits
+    get a result, and also if all do.
+    """
+    if allowed < 0 or not (low := weights > 0).any():
+        return TEST_ALL
+    first = _lowest_cutoff(replay(visits, TEST_ALL, None).score[low], weights[low], allowed)
+    if not update:
+        return Cutoffs(first, first)
+    # Patients with no low count cannot be missed, which spares replaying them.
+    rows = np.isin(visits.patient, visits.patient[low])
+    visits, weights = _some(visits, rows), weights[rows]
+
+    def holds(cutoff: float) -> bool:
+        replays = (replay(visits, Cutoffs(first, cutoff), known) for known in (False, True))
+        return all(weights @ ~decisions.test <= allowed for decisions in replays)
+
+    # With few updated visits the allowance alone would spare those that are probably low.
+    failing, holding = min(first, 0), np.inf
+    for _ in range(_HALVINGS):
+        cutoff = (failing + min(holding, _HIGHEST)) / 2
+        failing, holding = (failing, cutoff) if holds(cutoff) else (cutoff, holding)
+    return Cutoffs(first, holding)
+
+
+def _some(visits: Visits, rows: np.ndarray) -> Visits:
+    names = "patient", "time", "mean", "loading", "noise", "doubt", "result", "eligible"
+    return replace(visits, **{name: getattr(visits, name)[..., rows] for name in names})

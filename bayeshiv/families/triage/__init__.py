@@ -1,0 +1,1 @@
+"""CD4 test triage: a change-point mixed model, and the rule that says whom to test."""
