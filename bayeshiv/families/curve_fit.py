@@ -1,14 +1,18 @@
 """The fit of a model of curves, such as viral decay and rebound."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayeshiv.families import replication
+from bayeshiv.families.evidence import Replicas, Residuals
+from bayeshiv.families.patients import fitted_patients
+from bayeshiv.families.simulation import draw_prior
 from bayeshiv.names import level_name
-from bayeshiv.results import Exhibit, Fit
+from bayeshiv.results import Exhibit, Fit, findings
 from bayeshiv.results.check import by_quantity
 
 
@@ -78,6 +82,22 @@ class CurveFit(Fit):
         """
         return self.model.effects(self)
 
+    @classmethod
+    def prior_replicas(
+        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+    ) -> Sequence[Replicas]:
+        design = model.design(cohort)
+        population = replication.columns(draw_prior(design, model.build(cohort), draws, rng))
+        return replication.of_curves(model, design, population, rng)
+
+    def replicas(self, draws: int, rng: np.random.Generator) -> Sequence[Replicas]:
+        population = replication.thinned(fitted_patients(self), draws).population
+        return replication.of_curves(self.model, self.design, population, rng)
+
+    def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Residuals]:
+        patients = replication.thinned(fitted_patients(self), draws)
+        return replication.residuals(patients, self.stages, replication.cd4_scale(self.model))
+
     def _plot(self, name: str, *tables: pd.DataFrame, **options: Any) -> Any:
         from bayeshiv import plots
 
@@ -115,13 +135,19 @@ class CurveFit(Fit):
         text = "The typical subject's curve over the data. Censored values sit at their limit."
         return Exhibit("Fitted curves" + f" by {by}" * bool(by), text, figure=self.plot(by))
 
-    def _quantities(self, by: str | None) -> Exhibit:
-        return _quantities(self.derived(by), f" by {by}" * bool(by))
+    def _quantities(self, by: str | None, leading: bool) -> Exhibit:
+        """The `leading` one carries the findings. Hazards have theirs beside their ratios."""
+        exhibit = _quantities(table := self.derived(by), f" by {by}" * bool(by))
+        if not leading:
+            return exhibit
+        rows = self.reported().join(self.parameters)
+        effects = findings.of_coefficients(rows[rows["stage"] != "hazard"])
+        return replace(exhibit, findings=[*findings.of_quantities(table, by), *effects])
 
     def exhibits(self, groupings: Sequence[str | None]) -> Iterator[Exhibit]:
         for by in groupings:
             yield self._curve_exhibit(by)
-            yield self._quantities(by)
+            yield self._quantities(by, by == groupings[0])
 
     def diagnostics(self) -> Iterator[Exhibit]:
         text = "Subjects spread over the cohort, lettered in place of their identifiers."

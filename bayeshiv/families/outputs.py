@@ -16,11 +16,8 @@ from bayeshiv.families.description import generator
 from bayeshiv.families.mixed import MixedModel
 from bayeshiv.families.parameters import stage_table
 from bayeshiv.families.patients import Patients, fitted_patients, patients_of
+from bayeshiv.families.replication import columns
 from bayeshiv.results import Fit
-
-
-def _population(fit: Fit) -> dict[str, np.ndarray]:
-    return {name: column.to_numpy() for name, column in fit.draws().items()}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -71,7 +68,7 @@ class CurveModel(MixedModel):
         if is_by_subject(by, cohort, subjects):
             patients = self._chosen(fit, cohort, subjects, seed, new_subjects)
             return quantities.of_patients(patients, wanted)
-        population = _population(fit)
+        population = columns(fit.draws())
         draws = {
             level: quantities.of_population(design, population, wanted)
             for level, design in self._groups(fit, by).items()
@@ -92,7 +89,7 @@ class CurveModel(MixedModel):
         if is_by_subject(by, cohort, subjects):
             patients = self._chosen(fit, cohort, subjects, seed, new_subjects)
             return prediction.curve_table(fit.design, prediction.own_curves(patients), times)
-        population = _population(fit)
+        population = columns(fit.draws())
         groups = {
             level: partial(prediction.typical_curve, design, population)
             for level, design in self._groups(fit, by).items()

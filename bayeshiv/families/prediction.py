@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.design import subjects
-from bayeshiv.design.stages import MEASURED, SIDES, Design, Stage, Who
+from bayeshiv.design.stages import MEASURED, SIDES, Design, Rows, Stage, Who
 from bayeshiv.families.description import check_number
 from bayeshiv.families.patients import Patients, in_pieces
 from bayeshiv.families.quantities import typical_subject
@@ -99,14 +99,19 @@ def beyond_limits(scores: np.ndarray, side: np.ndarray, rng: np.random.Generator
     return -side * ndtri_exp(log_ndtr(-side * scores) - rng.standard_exponential(scores.shape))
 
 
+def fitted_and_scores(
+    patients: Patients, stage: Stage, rows: Rows
+) -> tuple[np.ndarray, np.ndarray]:
+    """As (draw, row), the curve and the error as a standard normal."""
+    fitted, who = patients.level(stage, rows.subject, rows.time), patients.at(rows.subject)
+    return fitted, patients.design.normal_scores(stage, who, rows.time, rows.value - fitted)
+
+
 def observations(patients: Patients, rng: np.random.Generator) -> pd.DataFrame:
     design, tables = patients.design, []
     for stage in design.stages:
         rows = design.rows[stage.name].observed
-        last = patients.some(slice(-1, None))
-        fitted = last.level(stage, rows.subject, rows.time)[0]
-        who = last.at(rows.subject)
-        residual = design.normal_scores(stage, who, rows.time, rows.value - fitted)[0]
+        (fitted,), (residual,) = fitted_and_scores(patients.some(slice(-1, None)), stage, rows)
         drawn = beyond_limits(residual, rows.side, rng)
         columns = {
             "stage": stage.name,

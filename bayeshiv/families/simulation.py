@@ -173,15 +173,21 @@ def shareable(drawn: Cohort, source: Cohort, used: list[str]) -> Cohort:
     return Cohort.from_parts(tables, settings)
 
 
-def draw_prior(design: Design, model: Any, draws: int, seed: int) -> pd.DataFrame:
-    """Draws of the population parameters from a graph's priors, with the rates in order."""
+def prior_values(graph: Any, names: Iterable[str], draws: int, seed: Any) -> dict[str, np.ndarray]:
+    """Draws of some of a graph's variables from its priors. Compiling would cost more than it saves."""
     import pymc as pm
 
-    free = [rv for rv in model.free_RVs if rv.ndim == 0]
+    names = list(names)
+    arrays = pm.draw([graph[name] for name in names], draws, seed, mode="FAST_COMPILE")
+    return dict(zip(names, arrays, strict=True))
+
+
+def draw_prior(design: Design, model: Any, draws: int, seed: Any) -> pd.DataFrame:
+    """Draws of the population parameters from a graph's priors, with the rates in order."""
     # The order is a potential, which drawing ignores. Spare draws replace those that break it.
-    arrays = pm.draw(free, draws=4 * draws + 100, random_seed=seed)
-    values = {rv.name: x for rv, x in zip(free, arrays, strict=True)}
-    kept = np.ones(len(arrays[0]), dtype=bool)
+    free = [rv.name for rv in model.free_RVs if rv.ndim == 0]
+    values = prior_values(model, free, 4 * draws + 100, seed)
+    kept = np.ones(len(values[free[0]]), dtype=bool)
     for stage in design.stages:
         values |= correlations_from_factor(stage, factor_from_partials(np, stage, values))
         if stage.ordered:

@@ -135,6 +135,28 @@ class Fit(ABC):
     def exhibits(self, groupings: Sequence[str | None]) -> Iterable[Exhibit]:
         """The results that a report shows, by each of these covariates."""
 
+    # The evidence for `bayeshiv.checks`, as lists of the classes in `families.evidence`.
+
+    @classmethod
+    def prior_replicas(
+        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+    ) -> Sequence[Any]:
+        """The cohort's data, and this many replicates of them from the model's priors."""
+        raise NotImplementedError
+
+    def replicas(self, draws: int, rng: np.random.Generator) -> Sequence[Any]:
+        """The fitted data, and this many replicates of them by new subjects."""
+        raise NotImplementedError
+
+    def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Any]:
+        """The fitted data as normal scores, under this many posterior draws."""
+        raise NotImplementedError
+
+    @property
+    def checkable(self) -> bool:
+        """Whether the draws describe the fit's own cohort, so that it can check them."""
+        return True
+
     def diagnostics(self) -> Iterable[Exhibit]:
         """The diagnostics that a report shows."""
         return ()

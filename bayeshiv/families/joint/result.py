@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,30 @@ from bayeshiv.design.joint import JointDesign
 from bayeshiv.errors import DataError
 from bayeshiv.families import assembly, prediction, quantities
 from bayeshiv.families.description import check_number, generator
-from bayeshiv.families.joint import joining, paths, survival
+from bayeshiv.families.evidence import Replicas, Residuals
+from bayeshiv.families.joint import groups, joining, paths, replication, survival
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.joint.reported import CalibratedFit
 from bayeshiv.families.outputs import is_by_subject
 from bayeshiv.families.parameters import stage_table
 from bayeshiv.families.patients import Patients, fitted_patients, patients_of
+from bayeshiv.families.replication import columns, residuals, thinned
+from bayeshiv.families.simulation import draw_prior
+from bayeshiv.graph.mixed import build_graph
 from bayeshiv.names import label, level_name
-from bayeshiv.results import Exhibit
+from bayeshiv.results import Exhibit, findings
 from bayeshiv.units import days_in
 
 _INTERVAL = ["estimate", "lower", "upper"]
 _HORIZONS, _PLOTTED_TIMES = 10, 24
+
+
+def _stages(model: Any, design: JointDesign) -> pd.DataFrame:
+    table = stage_table(design, submodels(model, design))
+    if hazard := design.hazard:
+        equation = " + ".join(["log hazard ~ the piece's own", *hazard.terms])
+        table.loc["hazard"] = "Death", equation, table["time_label"].iloc[0], "Survival", False
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,11 +48,7 @@ class JointFit(CalibratedFit):
 
     @property
     def stages(self) -> pd.DataFrame:
-        table = stage_table(self.design, submodels(self.model, self.design))
-        if hazard := self.design.hazard:
-            equation = " + ".join(["log hazard ~ the piece's own", *hazard.terms])
-            table.loc["hazard"] = "Death", equation, table["time_label"].iloc[0], "Survival", False
-        return table
+        return _stages(self.model, self.design)
 
     # Survival.
 
@@ -131,8 +139,23 @@ class JointFit(CalibratedFit):
         basis = np.repeat(np.where(dead, "died before the landmark", patients.basis), len(later))
         return table.assign(basis=basis, extrapolated=extrapolated)
 
+    @cached_property
+    def _incomplete(self) -> dict[str | None, str]:
+        """By covariate, why survival in its groups is not to be trusted."""
+        factors = self.design.factors if self.design.hazard else []
+        effects = self.effects() if factors else pd.DataFrame()
+        found = {by: groups.unexplained(self.design, effects, by) for by in factors}
+        return {by: why for by, why in found.items() if why}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._incomplete.values(), *super().notes]
+
     def survival_curves(self, by: str | None = None) -> pd.DataFrame:
-        """The share alive that the model expects of each `group`, with Turnbull's estimate."""
+        """The share alive that the model expects of each `group`, with Turnbull's estimate.
+
+        A column `caution` appears if the groups' markers differ in a way that the model omits.
+        """
         from bayeshiv.reference.turnbull import turnbull
 
         self._require_hazard()
@@ -153,13 +176,16 @@ class JointFit(CalibratedFit):
                 tables.append(
                     pd.DataFrame({"group": name, "time": times, **bands, "observed": observed})
                 )
-        return pd.concat(tables, ignore_index=True)
+        table = pd.concat(tables, ignore_index=True)
+        return table.assign(caution=self._incomplete[by]) if by in self._incomplete else table
 
     def plot_survival(self, by: str | None = None) -> Any:
         """Predicted survival against a nonparametric estimate that respects interval censoring."""
         from bayeshiv.plots.survival import survival_curves
 
-        return survival_curves(self.survival_curves(by), self.stages.loc["hazard"], self.caution)
+        incomplete = "INCOMPLETE: the groups' markers differ" * (by in self._incomplete)
+        note = ". ".join(filter(None, [self.caution, incomplete]))
+        return survival_curves(self.survival_curves(by), self.stages.loc["hazard"], note)
 
     # The markers.
 
@@ -190,8 +216,9 @@ class JointFit(CalibratedFit):
                     units[name] = f"{unit}s{unsupported}"
             if design.hazard:
                 shares = survival.of_population(group, self.reported_draws(), times)
+                chance = "chance" + ", INCOMPLETE (see notes)" * (by in self._incomplete)
                 for time, share in zip(times, shares.T, strict=True):
-                    found[name := f"alive_at_{unit}_{time:g}"], units[name] = share, "chance"
+                    found[name := f"alive_at_{unit}_{time:g}"], units[name] = share, chance
         if not units:
             raise DataError("With no viral load and no deaths, the fit has only fit.summary().")
         return quantities.by_group(draws, units, by)
@@ -246,8 +273,8 @@ class JointFit(CalibratedFit):
             given = {f"τ = {q:g}": (self.design, self.reported_draws(q)) for q in self._verdicts}
         else:
             given = {name: (x, self.reported_draws()) for name, x in self._groups(by).items()}
-        groups = {name: partial(prediction.typical_curve, *x) for name, x in given.items()}
-        return prediction.curve_table(self.design, groups, times)
+        typical = {name: partial(prediction.typical_curve, *x) for name, x in given.items()}
+        return prediction.curve_table(self.design, typical, times)
 
     def observations(self) -> pd.DataFrame:
         return prediction.observations(fitted_patients(self._described), generator(self, None))
@@ -255,14 +282,43 @@ class JointFit(CalibratedFit):
     def effects(self) -> pd.DataFrame:
         return prediction.effects(fitted_patients(self._described))
 
+    # The evidence for checks. With quantiles it is that of the calibration's error.
+
+    @classmethod
+    def prior_replicas(
+        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+    ) -> Sequence[Replicas]:
+        design = model.design(cohort)
+        graph = build_graph(design, model.priors_on(cohort))
+        population = columns(draw_prior(design, graph, draws, rng))
+        return replication.replicas(design, population, _stages(model, design), rng)
+
+    def replicas(self, draws: int, rng: np.random.Generator) -> Sequence[Replicas]:
+        patients = thinned(fitted_patients(self._described), draws)
+        found = replication.replicas(self._described.design, patients.population, self.stages, rng)
+        if self._calibrated:
+            moved = {q: paths.moved(patients, self._shift(q)) for q in self._verdicts}
+            supported = [not verdict["reason"] for verdict in self._verdicts.values()]
+            found.append(replication.curves(moved, supported, self.stages))
+        return found
+
+    def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Residuals]:
+        patients = thinned(fitted_patients(self._described), draws)
+        found = residuals(patients, self.stages, replication.cd4_scale(self.design))
+        return [*found, replication.death_residuals(patients)] if self.design.hazard else found
+
     def exhibits(self, groupings: Sequence[str | None]) -> Iterator[Exhibit]:
         if self.design.hazard:
             text = "Posterior medians. A ratio under 1 means a lower risk of death."
-            yield Exhibit("Hazard ratios", text, self.hazard_ratios())
+            ratios = self.hazard_ratios()
+            steps = ratios["per"].str.removesuffix(" between subjects").to_dict()
+            found = findings.of_ratios(ratios, "hazard of death is", steps, self.parameters)
+            yield Exhibit("Hazard ratios", text, ratios, findings=found)
             text = "The model's share alive, against Turnbull's estimate, which assumes no model."
             for by in groupings:
                 suffix = f" by {by}" * bool(by)
-                yield Exhibit(f"Survival{suffix}", text, figure=self.plot_survival(by))
+                whole = f"{text} {self._incomplete.get(by, '')}".strip()
+                yield Exhibit(f"Survival{suffix}", whole, figure=self.plot_survival(by))
         yield self._curve_exhibit(None)
         if self.design.hazard or self.design.stage("decay"):
-            yield from map(self._quantities, groupings)
+            yield from (self._quantities(by, by == groupings[0]) for by in groupings)

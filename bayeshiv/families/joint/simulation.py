@@ -53,10 +53,9 @@ def _deaths(
     np.maximum.at(end, visits.subject, visits.time)
     cuts = np.minimum(np.array([design.hazard.cuts]), end[:, None])
     times = np.sort(np.hstack([np.outer(end, np.linspace(0, 1, _TIMES)), cuts]), axis=1)
-    (total,) = survival.cumulative_hazard(design, population, own, np.arange(count), times)
-    luck = rng.standard_exponential(count)
-    death = np.array([np.interp(*each) for each in zip(luck, total, times, strict=True)])
-    died = luck < total[:, -1]
+    hazards = survival.cumulative_hazard(design, population, own, np.arange(count), times)
+    (death,) = survival.time_of_death(hazards, times, rng.standard_exponential((1, count)))
+    died = np.isfinite(death)
     if exact:
         return pd.DataFrame({"event": died, "event_time": np.where(died, death, end)})
     before, seen = visits.time < death[visits.subject], np.zeros(count)

@@ -47,6 +47,19 @@ def cumulative_hazard(
     return np.concatenate(totals)
 
 
+def time_of_death(hazards: np.ndarray, times: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    """When each cumulative hazard, of (draw, row, time), reaches its `luck`; infinite if never."""
+    passed = (hazards[..., 1:] <= luck[..., None]).sum(axis=-1, keepdims=True)
+    ends = np.minimum(passed, times.shape[1] - 2) + np.arange(2)
+    (low, high), (start, end) = (
+        np.moveaxis(np.take_along_axis(x, ends, axis=-1), -1, 0) for x in (hazards, times[None])
+    )
+    dies = luck < hazards[..., -1]
+    return np.where(
+        dies, start + (end - start) * (luck - low) / np.where(dies, high - low, 1), np.inf
+    )
+
+
 def of_patients(patients: Patients, landmarks: np.ndarray, horizons: np.ndarray) -> pd.DataFrame:
     """A row for each patient and horizon."""
     design, count = patients.design, len(landmarks)

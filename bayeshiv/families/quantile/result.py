@@ -12,13 +12,17 @@ from scipy.special import stdtr
 from bayeshiv.design.stages import SIDES
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_number, generator
-from bayeshiv.families.quantile import prediction, rows, shares, summaries
+from bayeshiv.families.evidence import Curves, Replicas, Residuals
+from bayeshiv.families.quantile import prediction, replication, rows, shares, summaries
+from bayeshiv.families.quantile.parameters import priors_in_force
 from bayeshiv.families.quantile.patients import Patients, patients_of
 from bayeshiv.families.quantile.posterior import read_calibrated
 from bayeshiv.families.quantiles import ByQuantile
+from bayeshiv.families.simulation import prior_values
+from bayeshiv.graph.additive import build_graph
 from bayeshiv.names import level_name
 from bayeshiv.resampling.calibration import Calibrated
-from bayeshiv.results import Check, Convergence, Exhibit, Fit
+from bayeshiv.results import Check, Convergence, Exhibit, Fit, findings
 from bayeshiv.results.check import by_quantity
 
 # Percentiles and chances need supported quantiles at least this low and this high.
@@ -233,10 +237,34 @@ class QuantileFit(ByQuantile, Fit):
         columns = {"subject": np.array(self.design.subjects)[fitted.subject], "time": fitted.time}
         return pd.DataFrame(columns | {"value": fitted.value, "side": map(SIDES.get, fitted.side)})
 
+    # Checks.
+
+    @classmethod
+    def prior_replicas(
+        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+    ) -> Sequence[Replicas]:
+        design = model.design(cohort)
+        graph = build_graph(design, priors_in_force(design, model.priors), [model.central])
+        truths = pd.DataFrame(prior_values(graph, design.names, draws, rng))
+        return [replication.from_prior(design, truths, model.central, rng)]
+
+    def _curves(self) -> Curves:
+        patients = self._patients(self.design, self._fits, None, False)
+        return replication.curves(patients, self._fits)
+
+    def replicas(self, draws: int, rng: np.random.Generator) -> Sequence[Replicas]:
+        central = self.calibrated[self.model.central]
+        return [replication.from_posterior(self.design, central, draws, rng), self._curves()]
+
+    def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Residuals]:
+        # With no supported curve, the least extreme one is the best that the fit has.
+        fits = [x for x in self._fits if x.supported] or [self.calibrated[self.model.central]]
+        patients = self._patients(self.design, fits, None, False)
+        return [replication.residuals(patients, [each.quantile for each in fits], draws)]
+
     def check_shares(self) -> Check:
         """The share of rows under each fitted curve, overall and by third of the follow-up."""
-        patients = self._patients(self.design, self._fits, None, False)
-        table = shares.shares_under(patients, self._fits)
+        table = shares.shares_under(self._curves())
         draw = partial(self._figure, "shares_under", table)
         return Check("Rows under each curve", table, *shares.verdict(table), draw=draw)
 
@@ -275,7 +303,9 @@ class QuantileFit(ByQuantile, Fit):
 
     def exhibits(self, groupings: Sequence[str | None]) -> Iterator[Exhibit]:
         text = "Calibrated 95% intervals. A hollow mark or dotted line is an unsupported quantile."
-        yield Exhibit("Coefficients by quantile", text, figure=self.plot_coefficients())
+        response = self.design.formula.response.text
+        found = findings.of_coefficients(self.reported().join(self.parameters), response)
+        yield Exhibit("Coefficients by quantile", text, None, self.plot_coefficients(), found)
         table = self.coefficient_table().stack("quantile")
         yield Exhibit("Terms", "A smooth's trend is the slope of the line closest to it.", table)
         if self.design.smooths:
@@ -291,9 +321,6 @@ class QuantileFit(ByQuantile, Fit):
             "and a population percentile the values of all subjects together."
         )
         for by in groupings:
-            yield Exhibit(
-                "Clinical quantities" + f" by {by}" * bool(by), text, by_quantity(self.derived(by))
-            )
-
-    def checks(self) -> list[Check]:
-        return [self.check_shares()]
+            heading, table = "Clinical quantities" + f" by {by}" * bool(by), self.derived(by)
+            found = findings.of_quantities(table, by) if by == groupings[0] else []
+            yield Exhibit(heading, text, by_quantity(table), findings=found)

@@ -1,43 +1,47 @@
 """Does each fitted curve have its share of rows under it?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from bayeshiv.design.stages import ABOVE, BELOW
-from bayeshiv.families.quantile.patients import Patients
-from bayeshiv.resampling.calibration import Calibrated
+from bayeshiv.design.stages import ABOVE, BELOW, Rows
+from bayeshiv.families.evidence import Curves
 
 # In binomial standard errors. A table has dozens of rows, so 2 would often fail by chance.
 MOST_GAP = 3.5
 _PERIODS = ("early", "middle", "late")
 
 
-def shares_under(patients: Patients, fits: Sequence[Calibrated]) -> pd.DataFrame:
-    """By quantile and third of the follow-up, averaged over the draws of the subjects' curves.
+def placed_under(rows: Rows, curves: Iterable[tuple[slice, np.ndarray]]) -> list[np.ndarray]:
+    """`placed` and `under` of `Curves`, from the (quantile, draw, row) of some rows at a time.
 
     Where a curve lies beyond the assay's limit no row can be placed against it, so all the rows
     there are left out, censored or not.
     """
-    rows = patients.design.rows
-    under, known = np.empty((2, len(fits), len(rows)))
-    for piece, draws in patients.quantiles():
+    placed, under = [], []
+    for piece, draws in curves:
         some = rows.where(piece)
         lower = np.where(some.side == BELOW, some.value, some.lower)
         upper = np.where(some.side == ABOVE, some.value, some.upper)
         inside = (draws > lower) & (draws < upper)
-        known[:, piece] = inside.mean(axis=1)
-        under[:, piece] = (inside & (some.value < draws)).mean(axis=1)
-    period = np.searchsorted(np.quantile(rows.time, [1 / 3, 2 / 3]), rows.time)
+        placed.append(inside.mean(axis=1))
+        under.append((inside & (some.value < draws)).mean(axis=1))
+    return [np.hstack(placed), np.hstack(under)]
+
+
+def shares_under(curves: Curves) -> pd.DataFrame:
+    """By quantile and third of the follow-up, averaged over the draws of the subjects' curves."""
+    time = curves.rows.time
+    period = np.searchsorted(np.quantile(time, [1 / 3, 2 / 3]), time)
     parts = {"all": period >= 0} | {name: period == k for k, name in enumerate(_PERIODS)}
     table = {}
-    for each, below, placed in zip(fits, under, known, strict=True):
+    for k, tau in enumerate(curves.quantiles):
         for name, chosen in parts.items():
-            if (count := placed[chosen].sum()) >= 1 and (name == "all" or not chosen.all()):
-                share, tau = below[chosen].sum() / count, each.quantile
+            count, share = curves.share(k, chosen)
+            if count >= 1 and (name == "all" or not chosen.all()):
                 gap = (share - tau) / np.sqrt(tau * (1 - tau) / count)
-                table[tau, name] = round(count), share, gap, each.supported
+                table[tau, name] = round(count), share, gap, curves.supported[k]
     index = pd.MultiIndex.from_tuples(list(table), names=["quantile", "visits"])
     return pd.DataFrame([*table.values()], index, ["rows", "share", "z", "supported"])
 

@@ -7,8 +7,7 @@ import pandas as pd
 
 from bayeshiv.cohort import Cohort
 from bayeshiv.design.additive import INTERCEPT, AdditiveDesign
-from bayeshiv.design.correlations import correlation_factor
-from bayeshiv.design.noise import laplace_error
+from bayeshiv.families.quantile.replication import working_values
 from bayeshiv.families.quantile.rows import VIRAL_LOADS
 
 # A usual value and SD between subjects, on the scale of each kind of column.
@@ -35,15 +34,9 @@ def draw_cohort(
     quantile: float,
     rng: np.random.Generator,
 ) -> Cohort:
-    """New smooths, subjects and asymmetric-Laplace errors at the design's rows."""
+    """The cohort with new values at the design's rows, censored at their limits."""
     rows, response = design.rows, design.formula.response
-    blocks = [rng.normal(0, truth[f"sd_{n}"], x.shape[1]) for n, x in design.smooths.items()]
-    value = design.matrix @ np.concatenate([[truth[name] for name in design.fixed], *blocks])
-    effects = rng.standard_normal((len(design.subjects), len(design.effects)))
-    effects = effects @ correlation_factor(design.stage, truth).T
-    effects *= [truth[f"sd_{name}"] for name in design.effects]
-    value += np.sum(design.effect_matrix * effects[rows.subject], axis=1)
-    value += truth["sigma"] * laplace_error(np, rng.random(len(rows)), quantile)
+    value = working_values(design, truth, quantile, rng)
     drawn = pd.DataFrame(
         {"value": response.inverse(value.clip(rows.lower, rows.upper))}
         | {"below": value < rows.lower, "above": value > rows.upper},

@@ -13,11 +13,14 @@ from bayeshiv.design.predictors import parse_outcome
 from bayeshiv.errors import DataError
 from bayeshiv.families import quantities
 from bayeshiv.families.description import check_number, generator
+from bayeshiv.families.evidence import Replicas, Residuals, spread_over
 from bayeshiv.families.patients import in_pieces
-from bayeshiv.families.risk import pipeline, posterior
+from bayeshiv.families.risk import pipeline, posterior, replication
 from bayeshiv.families.risk.equation import Equation, fitted_ranges
+from bayeshiv.families.scoring import without_log_likelihood
+from bayeshiv.families.simulation import prior_values
 from bayeshiv.names import level_name
-from bayeshiv.results import Check, Convergence, Exhibit, Fit
+from bayeshiv.results import Check, Convergence, Exhibit, Fit, findings
 from bayeshiv.results.check import by_quantity
 
 _DRAWS = 1000
@@ -37,8 +40,7 @@ class RiskFit(Fit):
     @cached_property
     def convergence(self) -> Convergence:
         draws = np.stack([*self.population().values()], axis=-1)
-        count = int(self.idata.attrs["imputations"])
-        apart = np.array([draws[:, k::count][:, : draws.shape[1] // count] for k in range(count)])
+        apart = posterior.by_imputation(self.idata, draws)
         return posterior.convergence(self.design.names, apart, self._diverged)
 
     @property
@@ -272,7 +274,8 @@ class RiskFit(Fit):
         drawn += line.coefficients - drawn.mean(axis=0)
         new = draws * (drawn[:, 1:] if slope else 1)
         new[:, 0] = drawn[:, 0] - new[:, 1:] @ rows.mean(axis=0)[1:]
-        idata, shape = self.idata.copy(), self.idata["posterior"]["Intercept"].shape
+        idata = without_log_likelihood(self.idata)
+        shape = idata["posterior"]["Intercept"].shape
         changed = {
             n: (("chain", "draw"), x.reshape(shape))
             for n, x in zip(self._coefficients, new.T, strict=True)
@@ -283,11 +286,39 @@ class RiskFit(Fit):
         idata.attrs = idata.attrs | {"recalibrated": note}
         return replace(self, idata=idata)
 
+    # The evidence for checks.
+
+    @property
+    def checkable(self) -> bool:
+        return not self._recalibrated
+
+    @classmethod
+    def prior_replicas(
+        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+    ) -> Sequence[Replicas]:
+        design = model.design(cohort)
+        values = prior_values(posterior.graph(model, design), design.coefficients, draws, rng)
+        return [replication.events(design, pd.DataFrame(values), by_risk=False)]
+
+    def _first_imputation(self, draws: int) -> pd.DataFrame:
+        self._refuse_if_recalibrated("Check")
+        own = self._coefficients[posterior.imputation_of(self.idata).ravel() == 0]
+        return own.iloc[spread_over(len(own), draws)]
+
+    def replicas(self, draws: int, rng: np.random.Generator) -> Sequence[Replicas]:
+        return [replication.events(self.design, self._first_imputation(draws), by_risk=True)]
+
+    def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Residuals]:
+        return [replication.residuals(self.design, self._first_imputation(draws))]
+
     # The report.
 
     def exhibits(self, groupings: Sequence[str | None]) -> Iterator[Exhibit]:
         text = "Posterior medians with 95% intervals. A number's ratio is per the step shown."
-        yield Exhibit("Odds ratios", text, self.odds_ratios(), self.plot_odds_ratios())
+        ratios = self.odds_ratios()
+        steps = ratios["per"].map("{:g}".format).to_dict()
+        found = findings.of_ratios(ratios, "odds of the outcome are", steps, self.parameters)
+        yield Exhibit("Odds ratios", text, ratios, self.plot_odds_ratios(), found)
         text = "Add each term's points, and read the risk under their total."
         yield Exhibit("Nomogram", text, figure=self.plot_nomogram())
         if self.design.rarer > 1 and not (self._recalibrated or self._interacts):
@@ -297,8 +328,9 @@ class RiskFit(Fit):
             yield Exhibit("Risk by total", text, score.risks.drop(columns=["lower", "upper"]))
         text = "The mean risk, with each level given to the whole cohort in turn."
         for by in groupings:
-            table = by_quantity(self.derived(by).drop(columns="infinite"))
-            yield Exhibit("Risk" + f" by {by}" * bool(by), text, table)
+            table = self.derived(by).drop(columns="infinite")
+            found = findings.of_quantities(table, by) if by == groupings[0] else []
+            yield Exhibit("Risk" + f" by {by}" * bool(by), text, by_quantity(table), findings=found)
 
     def diagnostics(self) -> Iterator[Exhibit]:
         from bayeshiv.clinical.groups import baseline_table
