@@ -119,7 +119,7 @@ def cross_validate(
     faults = {
         "the fit has not converged": not fit.converged,
         f"{stalled} of the refits did not converge": stalled,
-        f"Pareto k is over {limit:.2g} for {unreliable} of the subjects, so allow refits": unreliable,
+        f"Pareto k is over {limit:.2g} for {unreliable} subjects who had no refit": unreliable,
         "a subject's score is not finite": not np.isfinite(scores).all(),
     }
     problems = [words for words, found in faults.items() if found]

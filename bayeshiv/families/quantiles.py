@@ -47,7 +47,11 @@ class Quantiles:
         return min(self.quantiles, key=lambda quantile: abs((quantile or 0.5) - 0.5))
 
     def _finished(self, fit: Any, design: Any) -> Any:
-        return fit.at(self.quantile) if isinstance(self.quantile, float) else fit
+        if not self.several:
+            return fit if self.quantile is None else fit.at(self.quantile)
+        # After Ctrl-C it has only the quantiles that were drawn.
+        drawn = fit.idata["posterior"]["quantile"].values.tolist()
+        return replace(fit, model=replace(fit.model, quantile=drawn))
 
     def stacked(self, tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(tables, names=["quantile"]) if self.several else tables[self.quantiles[0]]

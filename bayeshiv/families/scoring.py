@@ -89,7 +89,7 @@ class Scorer(ABC):
     @property
     def picks(self) -> np.ndarray:
         """Which of each chain's draws are scored."""
-        chains, length = (self.fit.idata["posterior"].sizes[x] for x in ("chain", "draw"))
+        chains, length = (self.posterior.sizes[x] for x in ("chain", "draw"))
         most = max(_MOST_CELLS // len(self.subjects), _FEWEST_DRAWS) // chains
         return np.linspace(0, length - 1, min(length, most)).astype(int)
 
@@ -126,7 +126,7 @@ class Scorer(ABC):
         """The `chosen` subjects' scores from a refit without them, and whether it converged."""
         design = self.fit.design
         refit = self.refitted(design.take(~chosen), seed)
-        values = self.marginal(design.take(chosen), pooled(refit.idata["posterior"], self.picks))
+        values = self.marginal(design.take(chosen), pooled(refit.idata["posterior"]))
         return log_mean_exp(values), not refit.convergence.problems(LEAST_REFIT_ESS)
 
 
@@ -164,7 +164,8 @@ def with_log_likelihood[Result: Fit](fit: Result) -> Result:
         return made
 
     # The scorer's fit lacks the group, or a cycle would keep each fit in memory after its last use.
-    scorer, posterior = fit.model.scorer(twin(idata.copy())), idata["posterior"]
+    scorer = fit.model.scorer(twin(idata.copy()))
+    posterior = scorer.posterior
     coords = {"chain": posterior["chain"].values, "draw": posterior["draw"].values[scorer.picks]}
     coords["subject"] = scorer.subjects
     values = indexing.LazilyIndexedArray(_OnDemand(scorer, tuple(map(len, coords.values()))))

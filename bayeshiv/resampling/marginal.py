@@ -19,6 +19,9 @@ NODES = 24
 # Draws are taken this many at a time, and each batch meets the same nodes.
 _BATCH = 200
 SUBJECTS_AT_ONCE = 64
+# An own draw that the proposal missed may outweigh the other nodes this many times. More would
+# hardly change the reciprocal, but would swamp a mean of the likelihood.
+_MOST_OWN = 10
 
 
 def _batches(count: int) -> Iterator[slice]:
@@ -49,7 +52,11 @@ def integrated(
         used = nodes if own is None else [ready(own[..., draws]), *nodes[1:]]
         weights = np.array([density(points[:size]) - heights[:size] for points, heights in used])
         # Far in the tails a curve can overflow, and there the density is 0.
-        found.append(log_mean_exp(np.where(np.isfinite(weights), weights, -np.inf)))
+        weights[~np.isfinite(weights)] = -np.inf
+        if own is not None:
+            most = log_mean_exp(weights[1:]) + np.log(NODES * _MOST_OWN)
+            np.minimum(weights[0], most, out=weights[0], where=np.isfinite(most))
+        found.append(log_mean_exp(weights))
     return np.concatenate(found)
 
 

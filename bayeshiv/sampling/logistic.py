@@ -5,7 +5,7 @@ nearly all accepted. Where they are not, and under shrinkage priors, Hamiltonian
 Either accepts by the exact likelihood and the compiled priors.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from bayeshiv.graph.shrinkage import Shrinkage
 from bayeshiv.sampling import independence
+from bayeshiv.sampling.draws import Draws
 
 _FREEDOM, _LEAST_ACCEPTANCE, _DISCARDED = 40, 0.4, 10
 # This many SDs out, the posterior may exceed the proposal by this much on the log scale.
@@ -226,25 +227,29 @@ def sample(
     rng: np.random.Generator,
     enough: Callable[[np.ndarray], bool],
     report: Callable[[str, float], None],
-) -> tuple[np.ndarray, str, int]:
-    """(imputation, chain, draw, parameter), with the method that gave them and their thinning."""
+) -> tuple[np.ndarray, str, int, bool]:
+    """(imputation, chain, draw, parameter), their method and thinning, and if Ctrl-C ended them."""
     for thin in () if problem.shrinkage else (1, 2, 4):
         found = independent(problem, chains, draws * thin, rng)
         if found is None:
             break
         if enough(found := found[:, :, ::thin]):
-            return found, "independence", thin
+            return found, "independence", thin, False
     walkers = Walkers(problem, chains, rng)
     with np.errstate(all="ignore"):
         for _ in range(_WARM_UP):
             walkers.sweep(rate=0.1)
-        kept: Sequence[np.ndarray] = []
+        kept: list[np.ndarray] = []
         thin = 1
-        while True:
-            kept = list(kept[::-2][::-1])
-            while len(kept) < draws:
-                kept.append([walkers.sweep() for _ in range(thin)][-1])
-                report(f"Drawing {draws * thin:,} sweeps a chain", len(kept) / draws)
-            if enough(found := np.stack(kept, axis=2)) or thin == MOST_THINNING:
-                return found, "hamiltonian", thin
-            thin *= 2
+        try:
+            while True:
+                while len(kept) < draws:
+                    kept.append([walkers.sweep() for _ in range(thin)][-1])
+                    report(f"Drawing {draws * thin:,} sweeps a chain", len(kept) / draws)
+                if enough(found := np.stack(kept, axis=2)) or thin == MOST_THINNING:
+                    return found, "hamiltonian", thin, False
+                kept, thin = kept[::-2][::-1], 2 * thin
+        except KeyboardInterrupt:
+            if len(kept) < Draws.FEWEST:
+                raise
+    return np.stack(kept, axis=2), "hamiltonian", thin, True

@@ -20,6 +20,8 @@ from bayeshiv.graph.priors import Prior
 from bayeshiv.parallel import spawn
 from bayeshiv.sampling.draws import Draws
 
+_FEWEST_TO_CALIBRATE = 400
+
 
 def priors_for(model: Any, design: JointDesign) -> dict[str, Prior]:
     """With quantiles they include those of the calibration's error."""
@@ -57,29 +59,41 @@ def draw(model: Any, design: JointDesign, run: Run) -> xr.DataTree:
 
     def sample(own: JointDesign, name: str, own_seed: Any) -> tuple[Draws, Mapping[str, Any]]:
         priors = priors_for(model, own)
-        result = posterior.sample(own, parts, priors, replace(run, sampler=name), own_seed)
-        if result[0].interrupted and model.quantile is not None:
-            # Raw draws with no calibration would only give intervals that are too narrow.
-            raise KeyboardInterrupt
-        return result
+        return posterior.sample(own, parts, priors, replace(run, sampler=name), own_seed)
 
     if model.quantile is None:
         draws, timing = sample(design, sampler, seed)
         return posterior.labelled(design, draws, {**attributes, **timing})
     imputing, calibrating, *seeds = spawn(seed, 2 + len(model.quantiles))
-    trees, timings = [], []
+    trees: list[xr.DataTree] = []
+    timings, interrupted = [], False
     for quantile, own in zip(model.quantiles, seeds, strict=True):
-        draws, timing = sample(replace(design, errors=quantile), sampler, own)
-        trees.append(posterior.labelled(design, draws, attributes))
-        timings.append({**timing, "thin": draws.thin})
+        # Ctrl-C keeps the finished quantiles or, if there are none, the one that it cut short.
+        try:
+            draws, timing = sample(replace(design, errors=quantile), sampler, own)
+            interrupted = draws.interrupted
+        except KeyboardInterrupt:
+            interrupted = True
+            if not trees:
+                raise
+        if not (interrupted and trees):
+            trees.append(posterior.labelled(design, draws, attributes))
+            timings.append({**timing, "thin": draws.thin})
+        if interrupted:
+            model = replace(model, quantile=model.quantiles[: len(trees)])
+            break
+    # Even after Ctrl-C, since raw draws alone would give intervals that are too narrow.
     flexible = replace(design, errors=FLEXIBLE)
     draws, timing = sample(flexible, "blocked", imputing)
+    if draws.interrupted and draws.population["sigma"].size < _FEWEST_TO_CALIBRATE:
+        raise KeyboardInterrupt
     tree, began = trees[0], time.process_time()
     tree[GROUP] = _calibrated(model, flexible, draws, calibrating)
     for name in {"posterior", "sample_stats"} & tree.children.keys():
         joined = xr.concat([each[name].to_dataset() for each in trees], "quantile")
         tree[name] = joined.assign_coords(quantile=model.quantiles).transpose("chain", "draw", ...)
     tree.attrs |= {key: sum(each[key] for each in timings) for key in timings[0]}
+    tree.attrs["interrupted"] = int(interrupted or draws.interrupted)
     tree.attrs["thin"] = max(each["thin"] for each in timings)
     tree.attrs["calibration_cpu_seconds"] = timing["cpu_seconds"] + time.process_time() - began
     return tree

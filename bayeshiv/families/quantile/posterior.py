@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -141,9 +141,24 @@ class Sampling:
             named, interrupted = _named(design, result), result.interrupted
             seconds = time.process_time() - began
         if interrupted:
-            # Raw draws with no calibration would only give intervals that are too narrow.
-            raise KeyboardInterrupt
+            raise _CutShort(result, named, seconds)
         return result, named, seconds
+
+
+class _CutShort(KeyboardInterrupt):
+    """Ctrl-C, with what the quantile in hand had drawn."""
+
+
+def _until_interrupted(finished: Iterator[tuple[int, Any]]) -> tuple[list[Any], bool]:
+    """The finished quantiles in order. If Ctrl-C leaves none, the one that it cut short."""
+    found: dict[int, Any] = {}
+    try:
+        found.update(finished)
+    except KeyboardInterrupt as interrupt:
+        if not found and not isinstance(interrupt, _CutShort):
+            raise
+        return [found[k] for k in sorted(found)] or [interrupt.args], True
+    return [found[k] for k in sorted(found)], False
 
 
 def draw(
@@ -165,7 +180,9 @@ def draw(
             workers=workers,
             progress=lambda done, total: report(f"{done} of {total} quantiles", done / total),
         )
-        raw, named, seconds = zip(*(result for _, result in sorted(finished)), strict=True)
+        results, interrupted = _until_interrupted(finished)
+        raw, named, seconds = zip(*results, strict=True)
+        # Even after Ctrl-C, since raw draws alone would give intervals that are too narrow.
         began = time.process_time()
         calibrated = calibrate(
             *problem,
@@ -175,11 +192,12 @@ def draw(
             ess=sampling.ess,
             report=lambda _, share: report("Calibrating", share),
         )
-    attributes = provenance() | {"sampler": sampling.sampler, "seed": str(seed), "interrupted": 0}
+    attributes = provenance() | {"sampler": sampling.sampler, "seed": str(seed)}
+    attributes["interrupted"] = int(interrupted)
     attributes |= {"cpu_seconds": sum(seconds), "thin": max(draws.thin for draws in named)}
     attributes["sweeps"] = sum(each.sweeps for each in raw)
     attributes["calibration_cpu_seconds"] = time.process_time() - began
-    groups = _raw_groups(sampling.design, named, quantiles)
+    groups = _raw_groups(sampling.design, named, [each.quantile for each in raw])
     groups |= {"/": xr.Dataset(attrs=attributes), GROUP: _calibrated_group(calibrated)}
     return xr.DataTree.from_dict(groups)
 

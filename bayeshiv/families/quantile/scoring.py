@@ -10,12 +10,13 @@ import pandas as pd
 from bayeshiv.design.additive import AdditiveDesign
 from bayeshiv.families.quantile.likelihood import check_loss, working_log_likelihood
 from bayeshiv.families.quantile.patients import spaced
-from bayeshiv.families.scoring import LEAST_REFIT_ESS, Arrays, Scorer, visit_rows
+from bayeshiv.families.scoring import LEAST_REFIT_ESS, Arrays, Scorer, pooled, visit_rows
 from bayeshiv.resampling.calibration import Calibrated
 from bayeshiv.resampling.marginal import SUBJECTS_AT_ONCE
 from bayeshiv.resampling.newcomers import condition
+from bayeshiv.sampling.gibbs.mixture import link
 
-_DRAWS = 100
+_DRAWS, _LEAST_PENALTY = 300, 0.01
 
 
 def _of_subjects(design: AdditiveDesign, chosen: np.ndarray) -> AdditiveDesign:
@@ -24,6 +25,39 @@ def _of_subjects(design: AdditiveDesign, chosen: np.ndarray) -> AdditiveDesign:
     some = design.take(order[chosen[design.rows.subject[order]]])
     rows = replace(some.rows, subject=(np.cumsum(chosen) - 1)[some.rows.subject])
     return replace(some, rows=rows, subjects=tuple(np.array(design.subjects, object)[chosen]))
+
+
+def _removals(design: AdditiveDesign, fits: Sequence[Calibrated], draws: Arrays) -> np.ndarray:
+    """How the coefficients change without each subject, as (quantile, subject, coefficient).
+
+    A subject's influence understates it, since the fit bends toward them. Their leverage in a
+    normal model with the same variances says by how much.
+    """
+    central = min(fits, key=lambda each: abs(each.quantile - 0.5))
+    shares, means, variances = central.mixture.swapaxes(0, 1)
+    within = np.median(np.sum(shares * (means**2 + variances), axis=-1))
+    scale = central.unit * link(1 + design.matrix @ central.spread) * np.sqrt(within)
+    between, size = central.location_covariance.mean(axis=0), design.matrix.shape[1]
+    edges = np.flatnonzero(np.diff(design.rows.subject)) + 1
+    columns = (np.split(x / scale[:, None], edges) for x in (design.matrix, design.effect_matrix))
+    subjects = [*zip(*columns, strict=True)]
+
+    def information(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        inner = np.eye(len(between)) + between @ z.T @ z
+        return x.T @ x - x.T @ z @ np.linalg.solve(inner, between @ z.T @ x)
+
+    total = np.zeros((size, size))
+    for own in subjects:
+        total += information(*own)
+    # A fixed term that rests on one subject alone is held back a little, to stay defined.
+    penalty = _LEAST_PENALTY * np.diag(total)
+    for name, block in design.blocks.items():
+        penalty[block] = 1 / np.mean(draws[f"sd_{name}"] ** 2)
+    total += penalty * np.eye(size)
+    pulls = total @ np.array([each.influence for each in fits]).transpose(1, 2, 0)
+    pairs = zip(subjects, pulls, strict=True)
+    moves = [np.linalg.solve(total - information(*own), pull) for own, pull in pairs]
+    return -np.transpose(moves, (2, 0, 1))
 
 
 def _scores(
@@ -83,7 +117,7 @@ class QuantileScorer(Scorer):
     def approximate(self) -> tuple[np.ndarray, np.ndarray]:
         fits, count = [*self.fit.calibrated.values()], len(self.subjects)
         design = _of_subjects(self.fit.design, np.ones(count, bool))
-        change = -np.array([each.influence for each in fits])
+        change = _removals(design, fits, pooled(self.posterior))
         return _scores(design, fits, change, self.rng), np.full(count, np.nan)
 
     def held_out(self, chosen: np.ndarray, seed: int) -> tuple[np.ndarray, bool]:

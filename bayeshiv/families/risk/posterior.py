@@ -128,10 +128,12 @@ def _nuts(model: Any, design: RiskDesign, run: tuple[Any, ...], progress: bool) 
         built = graph(model, design, k)
         jittered = [rv.name for rv in built.free_RVs if rv.name not in start]
         found.append(nuts.sample(built, start, jittered, rng, chains, draws, rule, progress)[0])
-        if found[-1].interrupted:
+        # Some of the imputations alone would understate the uncertainty.
+        if found[-1].interrupted and len(design.copies) > 1:
             raise KeyboardInterrupt
     diverging = np.array([each.statistics["diverging"] for each in found])
-    return np.array([*map(stacked, found)]), max(each.thin for each in found), diverging
+    thin = max(each.thin for each in found)
+    return np.array([*map(stacked, found)]), thin, diverging, found[-1].interrupted
 
 
 def _in_runs(x: np.ndarray) -> np.ndarray:
@@ -170,10 +172,9 @@ def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
         problems = convergence(design.names, found).problems(min(ess, found[..., 0].size / 2))
         return all("one chain" in problem for problem in problems)
 
-    coords = {"chain": range(chains), "draw": range(draws * count)}
     if sampler == "nuts":
         began = time.process_time()
-        found, thin, diverging = _nuts(model, design, (chains, draws, rng, enough), progress)
+        found, thin, diverging, cut = _nuts(model, design, (chains, draws, rng, enough), progress)
         statistics["diverging"] = axes, _in_runs(diverging)
     else:
         with progress_bar(progress) as report:
@@ -181,10 +182,11 @@ def draw(model: Any, design: RiskDesign, run: Run) -> xr.DataTree:
             compiled = compiled_prior([*priors_in_force(model, design).values()])
             began = time.process_time()
             problem = _problem(model, design, compiled)
-            found, sampler, thin = logistic.sample(problem, chains, draws, rng, enough, report)
-    attributes = provenance() | {"sampler": sampler, "seed": str(seed), "interrupted": 0}
+            found, sampler, thin, cut = logistic.sample(problem, chains, draws, rng, enough, report)
+    coords = {"chain": range(chains), "draw": range(found.shape[2] * count)}
+    attributes = provenance() | {"sampler": sampler, "seed": str(seed), "interrupted": int(cut)}
     attributes |= {"cpu_seconds": time.process_time() - began, "thin": thin}
-    attributes |= {"sweeps": draws * count * thin, "imputations": count}
+    attributes |= {"sweeps": len(coords["draw"]) * thin, "imputations": count}
     variables = {name: (axes, _in_runs(found[..., k])) for k, name in enumerate(design.names)}
     subjects = {"subject": design.table.index.to_numpy(object)}
     groups = {"/": xr.Dataset(attrs=attributes), "posterior": xr.Dataset(variables, coords)}
