@@ -55,7 +55,7 @@ def demo(out: Folder = Path("demo"), overwrite: Overwrite = False) -> None:
         from bayeshiv.analysis import read_analysis
 
         analysis = read_analysis(_examples()["viral-decay"])
-        _run(analysis, out, cross_check=True, attributes={_DEMO_ATTRIBUTE: 1})
+        _run(analysis, out, {_DEMO_ATTRIBUTE: 1})
 
 
 @app.command()
@@ -85,14 +85,15 @@ def run(
     out: Folder,
     overwrite: Overwrite = False,
     reference: Annotated[bool, typer.Option(help="Cross-check by maximum likelihood.")] = True,
+    sensitivity: Annotated[bool, typer.Option(help="Try other priors.")] = True,
 ) -> None:
-    """Run an analysis file, and write fit.nc, summary.csv and report.html."""
+    """Run an analysis file, and write report.html, summary.csv, sensitivity.csv and fit.nc."""
     with _plain_errors():
         if not overwrite:
             _refuse_to_replace(*(out / name for name in _RESULTS))
         from bayeshiv.analysis import read_analysis
 
-        _run(read_analysis(analysis), out, cross_check=reference, attributes={})
+        _run(read_analysis(analysis), out, {}, reference, sensitivity)
 
 
 @app.command()
@@ -105,26 +106,40 @@ def predict(
     new_subjects: Annotated[
         bool, typer.Option("--new-subjects", help="These are other people, whatever their IDs.")
     ] = False,
+    capacity: Annotated[
+        int | None, typer.Option(min=0, help="Triage: test exactly this many of those waiting.")
+    ] = None,
+    audit: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Triage: also test this share at random.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the result.")] = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Predict the response at each visit of a table, or each subject's risk."""
+    """Predict the response at each visit of a table, each subject's risk, or whom to test."""
     with _plain_errors():
         tables = {k: path for k, path in (("subjects", subjects), ("rebound", rebound)) if path}
         _check_output(out, overwrite, fit, data, *tables.values())
-        from bayeshiv.reporting.predictions import cohort_like, with_rows_left_out
+        from bayeshiv.reporting.predictions import cohort_like, with_rows_left_out, worklist_summary
         from bayeshiv.reporting.tables import write_csv
         from bayeshiv.results.export import Export, reading_of
         from bayeshiv.storage import load
 
         loaded = load(fit)
+        triages = hasattr(loaded, "worklist")
+        options = {k: x for k, x in (("capacity", capacity), ("audit", audit)) if x is not None}
+        if options and not triages:
+            raise DataError("--capacity and --audit are for a CD4 triage fit. Leave them out.")
         reading = loaded.reading if isinstance(loaded, Export) else reading_of(loaded)
         cohort, absent = cohort_like(reading, data, **tables)
         for column in absent:
             _warn(f"The data has no column {column!r}, so the predictions do without it.")
-        predictions = loaded.predict(cohort, seed=seed, new_subjects=new_subjects)
+        predictions = loaded.predict(cohort, seed=seed, new_subjects=new_subjects, **options)
         table = with_rows_left_out(predictions, cohort)
-        if blank := int(table["estimate"].isna().sum()):
+        if triages:
+            typer.echo(worklist_summary(table))
+            if loaded.rule.reason:
+                _warn(f"Everyone is tested, because {loaded.rule.reason}.")
+        elif blank := int(table["estimate"].isna().sum()):
             _warn(f"{blank:,} of {len(table):,} rows have no prediction; see the column `basis`.")
         write_csv(table if loaded.converged else table.assign(converged=False), out)
         typer.echo(f"Wrote {len(table):,} rows to {out}.")
@@ -185,12 +200,18 @@ def _finish(loaded: Any) -> None:
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _run(analysis: "Analysis", out: Path, cross_check: bool, attributes: dict[str, int]) -> None:
+def _run(
+    analysis: "Analysis",
+    out: Path,
+    attributes: dict[str, int],
+    cross_check: bool = True,
+    other_priors: bool = True,
+) -> None:
     from tempfile import TemporaryFile
 
     from bayeshiv.checks.comparison import compare
+    from bayeshiv.checks.robustness import sensitivity
     from bayeshiv.reporting import report
-    from bayeshiv.reporting.alternatives import side_by_side
     from bayeshiv.reporting.tables import write_csv
 
     cohort = analysis.cohort()
@@ -206,11 +227,8 @@ def _run(analysis: "Analysis", out: Path, cross_check: bool, attributes: dict[st
     typer.echo(f"{fit!r}\n")
     # Someone who has stopped the sampler does not want a bootstrap and more fits to begin.
     stopped = bool(fit.idata.attrs.get("interrupted"))
-    cross_check, alternatives = (
-        cross_check and not stopped,
-        {} if stopped else analysis.alternatives,
-    )
-    names = [name for name in _RESULTS if alternatives or name != "sensitivity.csv"]
+    cross_check, other_priors = cross_check and not stopped, other_priors and not stopped
+    names = [name for name in _RESULTS if other_priors or name != "sensitivity.csv"]
     earlier = any((out / name).exists() for name in _RESULTS)
     with ExitStack() as stack:
         # Earlier results give way all together, so that no old report sits beside a new fit.
@@ -227,16 +245,14 @@ def _run(analysis: "Analysis", out: Path, cross_check: bool, attributes: dict[st
         if estimate is not None:
             typer.echo(compare(fit, estimate).sentence)
         checks = []
-        if alternatives:
-            refits = {
-                name: model.fit(cohort, **analysis.sampling, progress=True)
-                for name, model in alternatives.items()
-            }
-            checks.append(side_by_side(fit, refits))
+        if other_priors:
+            sets = {name: model.priors for name, model in analysis.alternatives.items()}
+            workers = analysis.sampling.get("workers")
+            checks.append(sensitivity(fit, sets or None, quick=not sets, workers=workers))
             write_csv(checks[0].table.reset_index(), paths["sensitivity.csv"])
             typer.echo(checks[0].sentence)
         report(fit, paths["report.html"], reference=estimate, checks=checks, notes=notes)
-    if not alternatives:
+    if not other_priors:
         (out / "sensitivity.csv").unlink(missing_ok=True)
     typer.echo(f"\nWrote {', '.join(names)} in {out}. Open {out / 'report.html'} in a browser.")
     if not fit.converged:

@@ -17,6 +17,7 @@ from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families import model_from_dict
 from bayeshiv.families.description import check_number
+from bayeshiv.families.scoring import with_log_likelihood
 from bayeshiv.results import Fit, Model, saving
 from bayeshiv.results import export as exports
 from bayeshiv.results.export import Export
@@ -95,7 +96,7 @@ def _load_fit(path: Path) -> Fit:
         cohort = Cohort.from_parts(parts["tables"], parts["settings"])
         parts["idata"]["posterior"]
     model = _model(path, parts["model"])
-    return model.fit_type(model, cohort, parts["idata"], parts["learned"])
+    return with_log_likelihood(model.fit_type(model, cohort, parts["idata"], parts["learned"]))
 
 
 def _load_export(path: Path) -> Export:

@@ -12,6 +12,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -37,6 +38,8 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
+    # Otherwise each title is placed by measuring every tick label, several times a drawing.
+    "axes.titley": 1.0,
     "figure.labelsize": 9,
     "font.size": 9,
     "grid.color": "#E8E8E8",
@@ -72,8 +75,11 @@ class Figure(matplotlib.figure.Figure):
 
 
 def png(figure: matplotlib.figure.Figure, dpi: float) -> bytes:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=dpi, metadata={"Software": None})
+    """Drawn once, where `savefig` would draw a figure with a layout engine twice."""
+    image, own = io.BytesIO(), figure.dpi
+    figure.set_dpi(dpi)
+    FigureCanvasAgg(figure).print_png(image, metadata={"Software": None})
+    figure.set_dpi(own)
     return image.getvalue()
 
 

@@ -38,6 +38,8 @@ const ELEMENTWISE = {
   sqrt: Math.sqrt,
   square: (x) => x * x,
   exp: Math.exp,
+  log1p: Math.log1p,
+  expm1: Math.expm1,
   expit: (x) => 1 / (1 + Math.exp(-x)),
   ndtr,
   maximum: Math.max,
@@ -132,8 +134,9 @@ function show(values) {
   const found = remarks.filter((remark) => values[remark.when]);
   const refusals = found.filter((remark) => remark.refuses);
   for (const remark of refusals.length ? refusals : found) {
-    const label = fields.find((field) => field.name === remark.field)?.label;
-    say(label ? `${label} ${remark.text}` : remark.text);
+    const field = fields.find((each) => each.name === remark.field);
+    const group = field?.group ? `${field.group}: ` : "";
+    say(field ? `${group}${field.label} ${remark.text}` : remark.text);
   }
   if (refusals.length) return;
   if (answers.some((answer) => Number.isNaN(values[answer.value]))) {
@@ -163,6 +166,7 @@ form.addEventListener("submit", (event) => {
   const wrong = form.querySelector('[aria-invalid="true"]');
   if (wrong) {
     say("There is no result until the marked entries are corrected.");
+    wrong.closest("details")?.setAttribute("open", "");
     wrong.focus();
     return;
   }

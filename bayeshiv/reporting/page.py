@@ -3,24 +3,31 @@
 import base64
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import jinja2
 
 from bayeshiv import __version__
 from bayeshiv.checks import mixing
 from bayeshiv.checks.comparison import compare
+from bayeshiv.checks.predictive import predictive_check
+from bayeshiv.checks.prior import prior_predictive
+from bayeshiv.checks.residuals import residual_check
+from bayeshiv.checks.robustness import Sensitivity, groupings
 from bayeshiv.errors import ConvergenceWarning, DataError
-from bayeshiv.files import replacing
 from bayeshiv.plots.style import png
 from bayeshiv.reporting.tables import Shown, shown
+from bayeshiv.reporting.templates import write_page
 from bayeshiv.results import Check, Estimate, Exhibit, Fit
+from bayeshiv.results.display import option_table
 
 _DPI = 130
 _MOST_OPEN_ROWS = 40
-_LEAST_GROUP_SIZE = 3
+_NO_COMPARISON = "No cross-check by maximum likelihood is included. Pass one as reference=."
+_NO_SENSITIVITY = (
+    "Prior sensitivity was not run, so this report does not show whether other priors would "
+    "change the conclusion. Pass checks=[bh.sensitivity(fit)]."
+)
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,9 @@ def report(
     reference: Estimate | Fit | None = None,
     checks: Iterable[Check] = (),
     notes: Iterable[str] = (),
+    check_model: bool = True,
 ) -> None:
-    """Write a fit's results and diagnostics as one HTML page, with no identifiers or dates.
+    """Write a fit's conclusion, results and checks as one HTML page, with no identifiers or dates.
 
     Parameters
     ----------
@@ -58,68 +66,82 @@ def report(
     reference : Estimate or Fit, optional
         Adds the comparison and, for an `Estimate`, its own tables.
     checks : list of Check, optional
-        Each gets a section, and a line among the verdicts at the top.
+        Such as `sensitivity` and `cross_validate`, which refit. Each gets a section, and a line
+        among the verdicts at the top.
     notes : list of str, optional
         Sentences to show under the verdicts.
+    check_model : bool
+        Add the prior predictive, predictive and residual checks, and the model's own.
     """
     checks = list(checks)
     if not isinstance(fit, Fit) or not all(isinstance(check, Check) for check in checks):
         raise DataError("report takes the result of model.fit, and as checks a list of Check.")
-    convergence = mixing.convergence(fit)
-    comparison = [] if reference is None else [compare(fit, reference)]
     with warnings.catch_warnings():
         # The page says so at its top, beside its tables and on every figure.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        checks = [*fit.checks(), *checks]
+        convergence, groups = mixing.convergence(fit), groupings(fit)
+        comparison = [] if reference is None else [compare(fit, reference)]
+        other_priors = [check for check in checks if isinstance(check, Sensitivity)]
+        given = [check for check in checks if check not in other_priors]
+        titles = {check.title for check in given}
+        usual = _usual_checks(fit, groups[0]) if check_model else ()
+        others = [*(check for check in usual if check.title not in titles), *given]
+        exhibits = list(fit.exhibits(groups))
         sections = [
-            Section("Results", _results(fit)),
+            Section("Results", [*map(_block, exhibits), _parameters(fit)]),
             Section("Data", _data(fit)),
-            Section("Model", _model(fit)),
+            Section("Model and priors", _model(fit)),
             _check(convergence, folded=convergence.passed),
             *map(_check, comparison),
             Section("Maximum likelihood", _estimate(reference)),
-            *map(_check, checks),
+            *(_check(check, more=check.exhibits()) for check in other_priors),
+            *map(_check, others),
             Section("Diagnostics", list(map(_block, fit.diagnostics()))),
         ]
-    loader = jinja2.PackageLoader("bayeshiv.reporting", "")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    page = environment.get_template("page.html.jinja").render(
+    write_page(
+        "page.html.jinja",
+        path,
         title=fit.model.title,
         simulated=fit.cohort.simulated,
         converged=fit.converged,
-        verdicts=[convergence, *comparison, *checks],
-        notes=[notes] if isinstance(notes, str) else list(notes),
+        subjects=len(fit.cohort.subjects) - len(fit.excluded),
+        findings=[finding for exhibit in exhibits for finding in exhibit.findings],
+        verdicts=[convergence, *comparison, *other_priors, *others],
+        notes=[
+            *([notes] if isinstance(notes, str) else notes),
+            *[_NO_COMPARISON] * (not comparison),
+            *[_NO_SENSITIVITY] * (not other_priors),
+        ],
         sections=[section for section in sections if section.blocks],
         provenance=_provenance(fit, reference),
     )
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+
+
+def _usual_checks(fit: Fit, by: str | None) -> Iterator[Check]:
+    yield prior_predictive(fit)
+    if fit.checkable:
+        yield predictive_check(fit, by)
+        yield residual_check(fit)
+    yield from fit.checks()
 
 
 def _image(figure: Any) -> str:
     return "" if figure is None else base64.b64encode(png(figure, _DPI)).decode()
 
 
-def _groupings(fit: Fit) -> list[str] | list[None]:
-    """In a small study even age has few values, and its groups would be single people."""
-    most = len(fit.cohort.subjects) / _LEAST_GROUP_SIZE
-    factors = {name: fit.design.variables[name] for name in fit.design.factors}
-    return [name for name, values in factors.items() if values.nunique() <= most] or [None]
-
-
 def _block(exhibit: Exhibit) -> Block:
     table = None if exhibit.table is None else shown(exhibit.table)
-    return Block(exhibit.heading, exhibit.text, table, _image(exhibit.figure))
+    long = table is not None and len(table.rows) > _MOST_OPEN_ROWS and exhibit.figure is None
+    return Block(exhibit.heading, exhibit.text, table, _image(exhibit.figure), folded=long)
 
 
-def _results(fit: Fit) -> list[Block]:
+def _parameters(fit: Fit) -> Block:
     table = fit.summary().drop(columns=["ess", "r_hat"])
     table = table[
         ["estimate", "lower", "upper", *table.columns.drop(["estimate", "lower", "upper"])]
     ]
     table = table.join(fit.parameters[["unit", "meaning"]])
-    parameters = Block("Parameters", fit.caption, shown(table), folded=len(table) > _MOST_OPEN_ROWS)
-    return [*map(_block, fit.exhibits(_groupings(fit))), parameters]
+    return _block(Exhibit("Parameters", fit.caption, table))
 
 
 def _data(fit: Fit) -> list[Block]:
@@ -131,22 +153,21 @@ def _model(fit: Fit) -> list[Block]:
     if hasattr(fit, "stages"):
         curves = fit.stages[["title", "equation", "time_label"]].reset_index(drop=True)
         blocks.append(Block(table=shown(curves.set_axis(["curve", "equation", "t"], axis=1))))
-    options = fit.model.to_dict()
-    listed = [f"{k} = {v!r}" for k, v in options.items() if k not in ("type", "priors") and v != {}]
     return [
         *blocks,
-        Block(text=f"Options: {', '.join(reversed(listed))}."),
+        Block(table=shown(option_table(fit.model.to_dict()))),
         Block("Priors", "In the units of the parameters.", shown(fit.priors)),
     ]
 
 
-def _check(check: Check, folded: bool = False) -> Section:
+def _check(check: Check, folded: bool = False, more: Iterable[Exhibit] = ()) -> Section:
     """A long table would bury what follows it, so it starts closed."""
     table, image = shown(check.table), _image(check.plot())
-    long = len(table.rows) > _MOST_OPEN_ROWS
+    long = len(table.rows) > _MOST_OPEN_ROWS or ("flagged" in check.table and bool(image))
     figure = Block("Figure" * folded, image=image, folded=folded)
     numbers = Block("Table" * (folded or long), table=table, folded=folded or long)
-    return Section(check.title, [Block(text=check.sentence), *[figure] * bool(image), numbers])
+    blocks = [Block(text=check.sentence), *[figure] * bool(image), numbers, *map(_block, more)]
+    return Section(check.title, blocks)
 
 
 def _estimate(reference: Estimate | Fit | None) -> list[Block]:

@@ -10,7 +10,6 @@ from bayeshiv.cohort import Cohort
 from bayeshiv.cohort.options import flag_column
 from bayeshiv.cohort.reading import read_table
 from bayeshiv.errors import DataError
-from bayeshiv.results.saving import KEYWORDS as KEYWORDS
 
 # Measurements that a table to predict for may lack, with the keywords that depend on each.
 _OPTIONAL = {
@@ -18,6 +17,7 @@ _OPTIONAL = {
     "log10_viral_load": ("below", "above", "limit", "upper_limit", "at_limit", "undetected"),
     "cd4": (),
     "sqrt_cd4": (),
+    "baseline_cd4": (),
     "event": (),
     "event_time": ("last_seen",),
 }
@@ -52,6 +52,8 @@ def cohort_like(reading: Mapping[str, Any], path: Path, **tables: Path) -> tuple
     keywords = {key: value for key, value in keywords.items() if key not in dropped}
     if isinstance(keywords.get("missing"), dict):
         keywords["missing"] = {k: v for k, v in keywords["missing"].items() if has(k)}
+    if has("baseline_cd4"):
+        keywords.setdefault("baseline_cd4", "baseline_cd4")
     keywords.update(tables)
     if "rebound" in tables and (stop := keywords.pop("interruption", None)) and has(stop):
         alone: dict[str, Any] = keywords | {"rebound": None, "interruption": stop}
@@ -96,6 +98,9 @@ def with_rows_left_out(predictions: pd.DataFrame, cohort: Cohort) -> pd.DataFram
     names += ["rebound"] * (len(predictions) - len(names))
     left = cohort.left_out[cohort.left_out["table"] != "subjects"]
     blank = pd.DataFrame({"subject": left["subject"], "basis": "left out: " + left["reason"]})
+    if "test" in predictions:
+        # Nobody is spared a test for want of a forecast.
+        blank = blank.assign(test=True, reason=blank["basis"], audit=False, retest=False)
     table = pd.concat([predictions, blank], ignore_index=True)
     where = pd.DataFrame(
         {
@@ -104,3 +109,12 @@ def with_rows_left_out(predictions: pd.DataFrame, cohort: Cohort) -> pd.DataFram
         }
     )
     return table.loc[where.sort_values(["later", "row"]).index].reset_index(drop=True)
+
+
+def worklist_summary(table: pd.DataFrame) -> str:
+    waiting, doubtful = table[table["rank"].notna()], int(table["retest"].sum())
+    far = f" Counts far from their forecast, which are marked `retest`: {doubtful:,}."
+    return (
+        f"Test {int(waiting['test'].sum()):,} of the {len(waiting):,} patients who are waiting; "
+        f"sort by `rank` for the most pressing first.{far * bool(doubtful)}"
+    )

@@ -1,6 +1,6 @@
 """The one type that every check returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -38,12 +38,16 @@ def caution(*results: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Exhibit:
-    """A table or a figure for a report, with the words that explain it."""
+    """A table or a figure for a report, with the words that explain it.
+
+    Its `findings` are sentences for the report's conclusion.
+    """
 
     heading: str
     text: str
     table: pd.DataFrame | None = None
     figure: Any = None
+    findings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import pandas as pd
 
 from bayeshiv import __version__
-from bayeshiv.errors import ConvergenceWarning
+from bayeshiv.errors import ConvergenceWarning, DataError
 from bayeshiv.files import replacing
 from bayeshiv.results.check import paragraphs
 from bayeshiv.results.fit import Fit
@@ -51,8 +51,8 @@ class Export(ABC):
     ----------
     model
         The description that was fitted.
-    rule : dict
-        The numbers that predictions rest on.
+    numbers : dict
+        What predictions rest on.
     subjects : int
         How many subjects the fit rests on.
     simulated, converged : bool
@@ -64,7 +64,7 @@ class Export(ABC):
     """
 
     model: Any
-    rule: Mapping[str, Any]
+    numbers: Mapping[str, Any]
     subjects: int
     simulated: bool
     converged: bool
@@ -77,7 +77,7 @@ class Export(ABC):
         return cls(
             fit.model,
             # Through JSON now, so that it predicts the same before it is saved as after.
-            json.loads(as_json(cls.rule_of(fit, fewest))),
+            json.loads(as_json(cls.numbers_of(fit, fewest))),
             len(fit.cohort.subjects) - len(fit.excluded),
             fit.cohort.simulated,
             fit.converged,
@@ -88,7 +88,7 @@ class Export(ABC):
 
     @staticmethod
     @abstractmethod
-    def rule_of(fit: Any, fewest: int) -> dict[str, Any]:
+    def numbers_of(fit: Any, fewest: int) -> dict[str, Any]:
         """The fit's numbers, with nothing that describes under `fewest` subjects."""
 
     @abstractmethod
@@ -112,7 +112,9 @@ class Export(ABC):
             about=[*form.about, f"Fitted to {self.subjects:,} subjects. {self.verdict}"],
         )
 
-    def warn_unless_converged(self) -> None:
+    def _check_use(self, cohort: Any) -> None:
+        if cohort is None:
+            raise DataError("An export holds no subjects. Give it a cohort to predict for.")
         if not self.converged:
             warnings.warn(self.verdict, ConvergenceWarning, stacklevel=3)
 

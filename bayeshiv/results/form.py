@@ -23,7 +23,7 @@ class Field:
     """A number from `least` to `most` in the first of its `units`, or one of the `choices`.
 
     A refused number that would be `usual` in one of the `other_units` gets that as a hint.
-    An `optional` field that is left empty gives NaN.
+    A `group` of `optional` fields starts closed, and one that is left empty gives NaN.
     """
 
     name: str

@@ -16,6 +16,7 @@ OPERATIONS = frozenset(
         *("log", "log2", "log10", "sqrt", "square", "exp", "expit", "ndtr", "maximum", "minimum"),
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
         *("bitwise_and", "bitwise_or", "invert", "isnan", "where", "quantile"),
+        *("log1p", "expm1"),
     ]
 )
 

@@ -12,49 +12,9 @@ from bayeshiv.names import level_name
 from bayeshiv.results import tracing
 from bayeshiv.results.form import Answer, Field, Form
 
-# Fills in each patient as a user would, presses the button, and reads what the page then shows.
-ENTER = """patients => patients.map(patient => {
-  for (const box of document.querySelectorAll("[data-field]")) {
-    const [text, unit] = [patient[box.dataset.field] ?? ""].flat();
-    if (box.options) box.selectedIndex = [...box.options].findIndex(x => x.text === text);
-    else box.value = text;
-    if (unit) document.getElementById(box.id + "-unit").value = unit;
-  }
-  document.querySelector("[type=submit]").click();
-  const shown = document.getElementById("answers").hidden ? [] : document.querySelectorAll("output");
-  const found = [...shown].map(x => [x.dataset.answer, JSON.parse(x.dataset.numbers)]);
-  const said = [...document.querySelectorAll(".error, #remarks")].map(x => x.textContent).join("");
-  return {...Object.fromEntries(found), said};
-})"""
 PATIENT = {"art_delay_months": "1", "adherence": "0.7", "cd4": "250", "wbc": "6", "plt": "220"}
 PATIENT |= {"hb": "145", "tc": "4,5", "fbg": "5.2", "alt": "25"}
 FLAGS = {"discontinued": "No", "side_effects": "No"}
-
-
-@pytest.fixture
-def opened(phone, tmp_path):
-    """Writes and opens a calculator, which must raise no error and ask for no other file."""
-    events = []
-
-    def record(event):
-        events.append(event)
-
-    def open_page(source, **options):
-        bh.calculator(source, tmp_path / "c.html", **options)
-        phone.goto((tmp_path / "c.html").as_uri())
-        return phone
-
-    kinds = "request", "pageerror", "console", "dialog"
-    for kind in kinds:
-        phone.on(kind, record)
-    yield open_page
-    for kind in kinds:
-        phone.remove_listener(kind, record)
-    assert {getattr(x, "url", x) for x in events} == {(tmp_path / "c.html").as_uri()}
-
-
-def entered(page, patients):
-    return pd.DataFrame(page.evaluate(ENTER, patients))
 
 
 def typed(table):
@@ -62,7 +22,7 @@ def typed(table):
     return text.assign(side_effects=text["side_effects"].map({"0": "No (0)", "1": "Yes (1)"}))
 
 
-def test_the_published_score_matches_python_on_1000_patients_in_every_unit(opened):
+def test_the_published_score_matches_python_on_1000_patients_in_every_unit(opened, entered):
     rng, page = np.random.default_rng(1), opened(bh.published_failure_score)
     for turn in range(4):
         units = {name: [*x.units][turn % len(x.units)] for name, x in MEASURES.items()}
@@ -85,7 +45,7 @@ def test_the_published_score_matches_python_on_1000_patients_in_every_unit(opene
 
 
 @pytest.mark.parametrize("name", ["terms", "index"])
-def test_a_risk_fit_matches_python_on_1000_patients(opened, risk_fit, patients, name):
+def test_a_risk_fit_matches_python_on_1000_patients(opened, entered, risk_fit, patients, name):
     fit = risk_fit(name)
     table = patients.dropna().iloc[:1000]
     expected = fit.predict(bh.Cohort(subjects=table))
@@ -129,13 +89,13 @@ def test_by_hand_an_answer_appears_and_leaves_when_an_entry_changes(opened):
         ("discontinued", "Choose", "needed"),
     ],
 )
-def test_an_implausible_entry_gets_a_reason_and_no_answer(opened, name, text, said):
+def test_an_implausible_entry_gets_a_reason_and_no_answer(opened, entered, name, text, said):
     found = entered(opened(bh.published_failure_score), [PATIENT | FLAGS | {name: text}])
     assert list(found) == ["said"]
     assert said in found["said"][0]
 
 
-def test_a_fit_refuses_other_units_and_flags_extrapolation(opened, risk_fit, patients):
+def test_a_fit_refuses_other_units_and_flags_extrapolation(opened, entered, risk_fit, patients):
     usual = typed(patients.dropna()).iloc[0].to_dict()
     changes = [{"hb": "14.5"}, {"adherence": "85"}, {"age": "300"}, {"bmi": "41"}, {"age": "0"}]
     page = opened(risk_fit("terms"), labels={"bmi": "BMI"}, limits={"age": (0, 110)})
@@ -152,7 +112,7 @@ def test_it_says_when_the_fit_is_simulated_or_has_not_converged(opened, risk_fit
     assert all(words in text for words in ("simulated data", "NOT CONVERGED", "research use"))
 
 
-def test_users_text_stays_text_and_nobody_is_named(opened, patients):
+def test_users_text_stays_text_and_nobody_is_named(opened, entered, patients):
     odd = "</script><script>alert(1)</script>"
     table = patients.rename(columns={"sex": "<b>=1+1"}).replace({"female": odd})
     fit = bh.FailureRisk("failed ~ `<b>=1+1`").fit(
@@ -166,7 +126,7 @@ def test_users_text_stays_text_and_nobody_is_named(opened, patients):
     assert "MRN" not in page.content()
 
 
-def test_the_page_knows_every_operation_as_numpy_does(opened, monkeypatch):
+def test_the_page_knows_every_operation_as_numpy_does(opened, entered, monkeypatch):
     functions = {"expit": expit, "ndtr": ndtr}
     named = tracing.OPERATIONS - {"where", "quantile"}
     functions |= {name: getattr(np, name) for name in named - functions.keys()}

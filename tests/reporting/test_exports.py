@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import logit
-from typer.testing import CliRunner
 
 import bayeshiv as bh
-from bayeshiv.cli import app
 
 INTERVAL = ["estimate", "lower", "upper"]
 
@@ -51,7 +49,7 @@ def test_no_number_in_it_is_a_patients_own(patients, tmp_path):
     model = bh.FailureRisk("failed ~ marker + sex", cutoffs=True)
     bh.export(model.fit(bh.Cohort(subjects=table), seed=1, progress=False), tmp_path / "e.json")
     text = (tmp_path / "e.json").read_text("utf-8")
-    rule = json.loads(text)["rule"]
+    rule = json.loads(text)["numbers"]
     margin = rule["predictors"]["margins"][0]
     assert "MRN" not in text
     assert min(margin["shares"]) * 900 >= 5
@@ -65,7 +63,7 @@ def test_a_rare_level_is_refused_unless_it_is_allowed(patients):
     fit = bh.FailureRisk("failed ~ route").fit(bh.Cohort(subjects=table), seed=1, progress=False)
     with pytest.raises(bh.DataError, match=r"Only 2 .* 'surgeon' of route.*fewest=2"):
         bh.export(fit)
-    assert "surgeon" in bh.export(fit, fewest=2).rule["learned"]["levels"]["route"]
+    assert "surgeon" in bh.export(fit, fewest=2).numbers["learned"]["levels"]["route"]
 
 
 @pytest.mark.parametrize(
@@ -85,24 +83,18 @@ def test_a_damaged_newer_or_foreign_export_is_refused(risk_fit, tmp_path, change
         bh.load(path)
 
 
-def test_the_commands_export_predict_and_write_calculators(
-    risk_fit, patients, tmp_path, monkeypatch
-):
-    def call(line, status=0):
-        result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-
-    monkeypatch.chdir(tmp_path)
+def test_the_commands_export_predict_and_write_calculators(risk_fit, patients, command, tmp_path):
     fit, table = risk_fit("index"), patients.dropna().iloc[:50]
     fit.save("fit.nc")
     table.drop(columns="failed").to_csv("new.csv", index=False)
-    call("export fit.nc --out e.json")
-    call("export fit.nc --out e.json", status=1)
-    call("predict e.json new.csv --out p.csv")
+    command("export fit.nc --out e.json")
+    command("export fit.nc --out e.json", status=1)
+    assert "triage" in command("predict e.json new.csv --out p.csv --capacity 5", status=1)
+    command("predict e.json new.csv --out p.csv")
     expected = fit.predict(bh.Cohort(subjects=table))
     np.testing.assert_allclose(pd.read_csv("p.csv")[INTERVAL], expected[INTERVAL])
     for source in ("fit.nc", "e.json", "published"):
-        call(f"calculator {source} --out {source}.html")
+        command(f"calculator {source} --out {source}.html")
     pages = [(tmp_path / f"{x}.html").read_text("utf-8") for x in ("fit.nc", "e.json", "published")]
     assert pages[0] == pages[1]
     assert "of 47 points" in pages[2]

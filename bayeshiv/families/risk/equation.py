@@ -19,7 +19,7 @@ _MOST_IMPUTATIONS, _IMPUTED_ROWS = 200, 200_000
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """The coefficients' `mean` and `draws`, each number's fitted `ranges`, and complete `donors`."""
+    """The coefficients' `mean` and `draws`, the numbers' `ranges`, and complete `donors`."""
 
     recipe: Recipe
     mean: np.ndarray

@@ -24,7 +24,7 @@ class RiskExport(Export):
     """Coefficients, and summaries of the predictors from which gaps are imputed."""
 
     @staticmethod
-    def rule_of(fit: Any, fewest: int) -> dict[str, Any]:
+    def numbers_of(fit: Any, fewest: int) -> dict[str, Any]:
         design, exact = fit.design, fitted_ranges(fit.design)
         levels = design.recipe.levels
         _refuse_rare_levels(design.values, levels, fewest)
@@ -33,7 +33,7 @@ class RiskExport(Export):
             for name, x in zip(levels, design.copies[0].T, strict=True)
             if not levels[name] and np.isin(x, (0, 1)).all()
         ]
-        numbers = {name: design.table[name].astype(float) for name in exact if name not in binary}
+        measured = {name: design.table[name].astype(float) for name in exact if name not in binary}
         discrete = [bool(known) or name in binary for name, known in levels.items()]
         return {
             "learned": design.learned,
@@ -41,19 +41,25 @@ class RiskExport(Export):
             # Intervals are worked out in single precision, so further digits would be unused.
             "draws": fit.equation.draws.astype("f").astype(str).astype(float),
             "binary": binary,
-            "ranges": {name: aggregates.outer_range(x.to_numpy()) for name, x in numbers.items()},
-            "units": {name: unit_of(name, x.median(), *exact[name]) for name, x in numbers.items()},
+            "ranges": {name: aggregates.outer_range(x.to_numpy()) for name, x in measured.items()},
+            "units": {
+                name: unit_of(name, x.median(), *exact[name]) for name, x in measured.items()
+            },
             "predictors": aggregates.summarised(design.values, design.copies, discrete, fewest),
             "recalibrated": fit.idata.attrs.get("recalibrated"),
         }
 
     @cached_property
     def equation(self) -> Equation:
-        rule = self.rule
-        recipe = Recipe(parse_outcome(self.model.formula)[1], **rule["learned"])
-        ranges = rule["ranges"] | {name: (0, 1) for name in recipe.needed if name in rule["binary"]}
-        donors = aggregates.stand_ins(rule["predictors"], _STAND_INS, np.random.default_rng(0))
-        return Equation(recipe, np.array(rule["mean"]), np.array(rule["draws"]), ranges, [donors])
+        numbers = self.numbers
+        recipe = Recipe(parse_outcome(self.model.formula)[1], **numbers["learned"])
+        ranges = numbers["ranges"] | {
+            name: (0, 1) for name in recipe.needed if name in numbers["binary"]
+        }
+        donors = aggregates.stand_ins(numbers["predictors"], _STAND_INS, np.random.default_rng(0))
+        return Equation(
+            recipe, np.array(numbers["mean"]), np.array(numbers["draws"]), ranges, [donors]
+        )
 
     def predict(
         self, cohort: Any = None, *, seed: int | None = None, new_subjects: bool = False
@@ -63,15 +69,13 @@ class RiskExport(Export):
         A gap is imputed from simulated subjects who resemble the fitted ones. `extrapolated` is by
         ranges that are rounded outward.
         """
-        if cohort is None:
-            raise DataError("An export holds no subjects. Give it a cohort to predict for.")
-        self.warn_unless_converged()
+        self._check_use(cohort)
         table = self.equation.predictors(cohort)
         rng = np.random.default_rng(chosen_seed(self.seed if seed is None else seed))
         return self.equation.predict(table, table, rng)
 
     def _form(self) -> Form:
-        return risk_form(self.model, self.equation, self.rule)
+        return risk_form(self.model, self.equation, self.numbers)
 
 
 def _refuse_rare_levels(values: np.ndarray, levels: dict[str, Any], fewest: int) -> None:

@@ -19,14 +19,14 @@ from bayeshiv.results.tracing import entry, quantile, where
 _TRUTH = {"False": 0, "True": 1}
 
 
-def _field(name: str, known: list[Any] | None, rule: Mapping[str, Any]) -> Field:
+def _field(name: str, known: list[Any] | None, numbers: Mapping[str, Any]) -> Field:
     if known:
         return Field(name, name, choices={level_name(level): level for level in known})
-    if name in rule["binary"]:
+    if name in numbers["binary"]:
         return Field(name, name, choices={f"{word} ({x})": x for word, x in YES_NO.items()})
-    if unit := rule["units"][name]:
+    if unit := numbers["units"][name]:
         return MEASURES[name.casefold()].field(name, unit)
-    return Field(name, name, *plausible(*rule["ranges"][name]))
+    return Field(name, name, *plausible(*numbers["ranges"][name]))
 
 
 def _columns(recipe: Recipe) -> tuple[list[Any], list[Remark]]:
@@ -56,9 +56,9 @@ def _columns(recipe: Recipe) -> tuple[list[Any], list[Remark]]:
     return [1, *columns], list(remarks.values())
 
 
-def risk_form(model: Any, equation: Equation, rule: Mapping[str, Any]) -> Form:
+def risk_form(model: Any, equation: Equation, numbers: Mapping[str, Any]) -> Form:
     recipe = equation.recipe
-    fields = [_field(name, recipe.levels[name], rule) for name in recipe.needed]
+    fields = [_field(name, recipe.levels[name], numbers) for name in recipe.needed]
     columns, remarks = _columns(recipe)
     odds, drawn = (
         sum(x * weight for x, weight in zip(columns, weights, strict=True))
@@ -66,12 +66,12 @@ def risk_form(model: Any, equation: Equation, rule: Mapping[str, Any]) -> Form:
     )
     interval = [expit(quantile(drawn, level)) for level in (0.025, 0.975)]
     label = f"Chance of the outcome “{parse_outcome(model.formula)[0]}”"
-    remarks += [beyond(name, *ends) for name, ends in rule["ranges"].items()]
+    remarks += [beyond(name, *ends) for name, ends in numbers["ranges"].items()]
     about = [
         f"A logistic model, {model.formula}. Give each value in the unit that it had at fitting.",
         "The interval is the uncertainty of the model's coefficients. It does not allow for a "
         "clinic that differs from the fitted one, so validate the model there before use.",
-        *filter(None, [rule["recalibrated"]]),
+        *filter(None, [numbers["recalibrated"]]),
     ]
     answer = Answer("estimate", label, expit(odds), interval, percent=True)
     return Form(model.title, fields, [answer], remarks, about=about)

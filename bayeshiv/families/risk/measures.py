@@ -37,7 +37,7 @@ MEASURES = {
         {f"{unit}s": DAYS[unit] / DAYS["month"] for unit in ("month", "day", "week", "year")},
         (0, 480), (0, 60),
     ),
-    "adherence": Measure("Adherence (days covered)", {"share": 1, "%": 0.01}, (0, 1), (0.2, 1)),
+    "adherence": Measure("Adherence", {"share": 1, "%": 0.01}, (0, 1), (0.2, 1)),
     "cd4": Measure("CD4 count", {"cells/µL": 1, "10^9/L": 1000}, (0, 5000), (50, 1500)),
     "wbc": Measure("White cells", _CELLS, (0.1, 100), (2, 15)),
     "plt": Measure("Platelets", _CELLS, (3, 2000), (60, 500)),

@@ -85,6 +85,7 @@ def published_form() -> Form:
     ]
     about = [
         f"A total over {CUTOFF} points is high risk. The score gives no probability.",
+        "Adherence is the share of days covered by the drugs, from 0 to 1, or a percentage.",
         'It is from "Effect of Machine Learning on Risk Stratification for ART Failure", as '
         "printed, with its signs corrected. Validate it on your own patients before use.",
     ]

@@ -95,8 +95,7 @@ class Triage(ABC):
         self, cohort: Cohort, *, capacity: int | None = None, audit: float = 0.0
     ) -> pd.DataFrame:
         """The rows of `predict` for those who are waiting, the most pressing first."""
-        table = self.predict(cohort, capacity=capacity, audit=audit)
-        return table[table["rank"].notna()].sort_values("rank")
+        return worklist.waiting(self.predict(cohort, capacity=capacity, audit=audit))
 
     def _check(
         self, title: str, visits: Visits, test: Any, measured: Any, rows: Any, remark: str = ""

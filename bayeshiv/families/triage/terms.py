@@ -177,6 +177,12 @@ class Terms:
     def trusted(self, name: str, values: np.ndarray) -> np.ndarray:
         return (values >= self.ranges[name][0]) & (values <= self.ranges[name][1])
 
+    def stand_ins(self, name: str, given: Any, where: Callable[..., Any] = np.where) -> Any:
+        """A trusted value in place of each marker's, and another that it could as well be."""
+        (least, most), centre, gap = self.ranges[name], self.centres[name], np.isnan(given)
+        within = np.minimum(np.maximum(given, least), most)
+        return where(gap, centre, within), where(gap, centre + self.spreads[name], given)
+
     @property
     def marker_inputs(self) -> list[str]:
         """The current and baseline markers that some term uses."""

@@ -112,6 +112,10 @@ def predictions(
     return table if capacity is None else _within(table, capacity)
 
 
+def waiting(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["rank"].notna()].sort_values("rank")
+
+
 def _words(words: list[str], chosen: np.ndarray) -> Any:
     return pd.array(words, "str").take(chosen)
 
