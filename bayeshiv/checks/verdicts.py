@@ -65,7 +65,7 @@ class Evidence:
         refitted = np.array([outcome.method == REFIT for outcome in self.outcomes.values()])
         table["by_chance"] = refitted * (noise.get("to_yes", 0) + noise.get("to_no", 0))
         excess = table["to_yes"] + table["to_no"] - 2 * table["by_chance"]
-        changed = (excess > MOST_DECISIONS * len(main)) & [*map(self._trusted, rows)]
+        changed = (excess > MOST_DECISIONS * len(main)) & table.index.map(self._trusted)
         return table.astype("Int64").assign(changed=changed)
 
     def _failures(self) -> list[str]:
@@ -114,8 +114,8 @@ def _named(names: list[str]) -> str:
 
 
 def _changes(own: pd.DataFrame) -> dict[str, str]:
-    """One set's clauses, by kind of change, each with the largest shifts first."""
-    own = own.sort_values("shift", key=abs, ascending=False, kind="stable")
+    """One set's clauses, by kind of change, each with parameters first and larger shifts next."""
+    own = own.iloc[np.lexsort([-own["shift"].abs(), own["unit"].notna()])]
     forms = {
         "sign": ("whether zero is excluded changes for", "{name} (now {lower:.3g} to {upper:.3g})"),
         "estimate": ("the estimate moves for", "{name} ({shift:+.1f} SDs)"),
