@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeshiv.cohort import mistyped, nonmem
 from bayeshiv.cohort.codes import blank_missing_codes
 from bayeshiv.cohort.covariates import subject_columns, typed
 from bayeshiv.cohort.options import SUBJECT_ROLES, VISIT_ROLES, Options, as_list, flag_column
-from bayeshiv.cohort.reading import Source, empty_rows, read_table
+from bayeshiv.cohort.reading import FILE_KEYWORDS, Source, empty_rows, read_table
 from bayeshiv.cohort.subjects import Roster, subject_roles
 from bayeshiv.cohort.summary import unassigned_notes
 from bayeshiv.cohort.table import Table, hint
@@ -27,10 +28,16 @@ def assemble(
     """The tables and settings of a cohort, in the form of `Cohort.to_parts`."""
     notes: Notes = []
     left_out: list[pd.DataFrame] = []
-    tables = {
-        name: _prepare(source, name, options, notes, left_out) for name, source in sources.items()
-    }
-    _check_missing_columns(tables, options)
+    tables, blanked = {}, {}
+    for name, source in sources.items():
+        tables[name], blanked[name] = blank_missing_codes(
+            _prepare(source, name, options, left_out), options
+        )
+        notes += [[f"missing codes in {c!r} of {name}", f"{n:,}"] for c, n in blanked[name].items()]
+    _check_named_columns(tables, options)
+    if options.nonmem:
+        tables, options = nonmem.as_visits(tables, options)
+    notes += [list(note) for table in tables.values() for note in table.notes]
     roster = Roster(tables, options)
     by_subject = subject_roles(roster)
     visits = {name: read_visits(name, roster, by_subject) for name in tables if name != "subjects"}
@@ -42,9 +49,11 @@ def assemble(
     others = {}
     origins: dict[str, list[str]] = {}
     given_as: dict[str, str] = {}
+    doubted: dict[str, bool] = {}
     for name, table in tables.items():
         renames = _renames(table, reserved, tables, options, notes)
-        others[name] = _other_columns(table, roster, renames, notes)
+        others[name] = _other_columns(table, roster, renames, blanked[name])
+        doubted |= _doubted(table, others[name], renames, options, notes)
         for keyword, column in _assigned(table, options).items():
             if given_as.get(column) != column:
                 given_as[column] = keyword
@@ -54,8 +63,8 @@ def assemble(
     parts = {"visits": pd.DataFrame({"subject": pd.Series(dtype=str), "time": np.empty(0)})}
     for name, checked in visits.items():
         table = tables[name]
-        rest = others[name][checked.kept].reset_index(drop=True)
-        parts[name] = pd.concat([checked.roles, rest], axis=1).set_axis(table.labels[checked.kept])
+        rest = Table(name, others[name], table.labels).take(checked.kept)
+        parts[name] = pd.concat([checked.roles, rest.frame], axis=1).set_axis(rest.labels)
         for reason, rows in checked.left_out.items():
             left_out.append(_left_out(table, rows, reason, roster))
     kept = {name: checked.kept for name, checked in visits.items()}
@@ -78,16 +87,17 @@ def assemble(
         "has_start": options.start is not None,
         "roles": roles,
         "given_as": given_as,
+        "doubted": doubted,
         "origins": {keyword: list(dict.fromkeys(names)) for keyword, names in origins.items()},
         "notes": [list(note) for note in dict.fromkeys(map(tuple, notes))],
     }
     return parts, settings
 
 
-def _prepare(
-    source: Source, name: str, options: Options, notes: Notes, left_out: list[pd.DataFrame]
-) -> Table:
-    table = read_table(source, name, options.subject or "subject", options.decimal)
+def _prepare(source: Source, name: str, options: Options, left_out: list[pd.DataFrame]) -> Table:
+    keywords = {keyword: getattr(options, keyword) for keyword in FILE_KEYWORDS}
+    keywords["nonmem"] = options.nonmem and name != "subjects"
+    table = read_table(source, name, options.subject or "subject", options.decimal, **keywords)
     table.column(options.subject, "subject")
     if table.lines is None:
         empty = empty_rows(table.frame)
@@ -95,17 +105,23 @@ def _prepare(
             raise DataError(f"The {name} table has only empty rows.")
         left_out.append(_left_out(table, empty, "empty row", None))
         table = table.take(~empty)
-    table, counts = blank_missing_codes(table, options)
-    notes += [[f"missing codes in {c!r} of {name}", f"{n:,}"] for c, n in counts.items()]
+    if keywords["nonmem"]:
+        comments = nonmem.commented_out(table, options)
+        left_out.append(_left_out(table, comments, "commented out", None))
+        table = table.take(~comments)
     return table
 
 
-def _check_missing_columns(tables: dict[str, Table], options: Options) -> None:
-    if isinstance(options.missing, Mapping):
-        columns = [column for table in tables.values() for column in table.frame]
-        for name in map(str, options.missing):
+def _check_named_columns(tables: dict[str, Table], options: Options) -> None:
+    columns = [column for table in tables.values() for column in table.frame]
+    named = {
+        "missing": options.missing if isinstance(options.missing, Mapping) else [],
+        "use_codes": as_list(options.use_codes),
+    }
+    for keyword, names in named.items():
+        for name in map(str, names):
             if not any(table.find(name) for table in tables.values()):
-                raise DataError(f"missing= names no column with {name!r}. {hint(name, columns)}")
+                raise DataError(f"{keyword}= names no column with {name!r}. {hint(name, columns)}")
 
 
 def _assigned(table: Table, options: Options) -> dict[str, str]:
@@ -142,24 +158,49 @@ def _renames(
 
 
 def _other_columns(
-    table: Table, roster: Roster, renames: dict[str, str | None], notes: Notes
+    table: Table, roster: Roster, renames: dict[str, str | None], blanked: dict[str, int]
 ) -> pd.DataFrame:
     """Every column under its own name, roles' sources too, so that formulas can use either."""
     options = roster.options
     subject = table.column(options.subject, "subject")
     assigned = set(_assigned(table, options).values())
+    results = table.find(options.viral_column or "") if table.name != "subjects" else None
     columns = {}
-    for column, cells in table.frame.items():
+    for column in table.frame:
         if (name := renames.get(column, column)) is None:
             continue
         if column == subject:
-            cells = pd.Series(roster.names.array.take(roster.codes[table.name]))
-        elif table.lines is not None or column in assigned:
-            cells, doubt = typed(cells, table, options.decimal)
-            if doubt and column not in assigned:
-                notes.append([f"column {name!r} is read as text", doubt])
-        columns[name] = cells
-    return pd.DataFrame(columns, index=table.frame.index)
+            columns[name] = pd.Series(roster.identifiers(table.name), copy=False)
+        elif column == results and _has_bounds(table.frame[column]):
+            columns[name] = table.frame[column]  # known to be no numbers, so not parsed again
+        else:
+            convert = column in assigned or column in blanked
+            columns[name] = typed(table, column, options.decimal, convert)
+    # A file's columns are nobody else's, but the user's DataFrame must not be shared.
+    return pd.DataFrame(columns, index=table.frame.index, copy=table.lines is None)
+
+
+def _has_bounds(cells: pd.Series) -> bool:
+    return cells.dtype == "str" and bool(cells.str.startswith("<").any())
+
+
+def _doubted(
+    table: Table,
+    others: pd.DataFrame,
+    renames: dict[str, str | None],
+    options: Options,
+    notes: Notes,
+) -> dict[str, bool]:
+    """The covariates that are to be refused if used, and whether each has value labels."""
+    doubted = {}
+    for column in table.frame.columns.difference(list(_assigned(table, options).values()), False):
+        name, labelled = renames.get(column) or column, column in table.codes
+        remark, serious = mistyped.doubt(others[name], labelled)
+        if remark:
+            notes.append([f"column {name!r} is read as text", remark])
+        if serious and "covariates" not in as_list(options.confirm):
+            doubted[name] = labelled
+    return doubted
 
 
 def _finish(role: str, values: np.ndarray) -> Any:

@@ -38,8 +38,8 @@ def viral_loads(
 
     on_lower, on_upper = _equals(logs, limit, log10), _equals(logs, upper_limit, log10)
     plain = ~below & ~above
-    below = below | (plain & (logs < np.log10(limit) - _ROUNDING))
-    above = above | (plain & (logs > np.log10(upper_limit) + _ROUNDING))
+    below = below | (plain & (logs < _log10(limit) - _ROUNDING))
+    above = above | (plain & (logs > _log10(upper_limit) + _ROUNDING))
     measured = ~below & ~above & ~np.isnan(logs)
     if options.at_limit == "censored":
         below, above = below | (measured & on_lower), above | (measured & on_upper)
@@ -72,7 +72,8 @@ def viral_loads(
         "above a limit that is not known. Give upper_limit=, in copies/mL.",
     )
     plausibility.check_own_limits(table, column, below & (limit == copies), limit, options)
-    logs = np.where(below, np.log10(limit), np.where(above, np.log10(upper_limit), logs))
+    logs = logs.copy()
+    logs[below], logs[above] = np.log10(limit[below]), np.log10(upper_limit[above])
     return {
         "log10_viral_load": logs,
         "below": below,
@@ -80,6 +81,12 @@ def viral_loads(
         "limit": limit,
         "upper_limit": upper_limit,
     }
+
+
+def _log10(limit: np.ndarray) -> np.ndarray:
+    """One value where all rows share it, as they usually do, since a logarithm of NaN is slow."""
+    shared = (limit == limit[:1]).all() or np.isnan(limit).all()
+    return np.log10(limit[:1] if shared else limit)
 
 
 def _flagged(table: Table, flag: Flag | None, keyword: str, options: Options) -> np.ndarray:
@@ -92,7 +99,7 @@ def _equals(logs: np.ndarray, limit: np.ndarray, rounded: bool) -> np.ndarray:
     """Which values are the limit. A column of logarithms holds 50 copies as 1.7 or 1.699."""
     if np.isnan(limit).all():
         return np.zeros(len(logs), bool)
-    exact = np.log10(limit)
+    exact = np.broadcast_to(_log10(limit), len(logs))
     gap = np.abs(logs - exact)
     equal = gap < (1e-6 if rounded else _ROUNDING)
     if rounded:

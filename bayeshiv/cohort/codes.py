@@ -1,7 +1,9 @@
 """Cells that are labels and not quantities: identifiers, yes/no flags and missing codes."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,21 @@ from bayeshiv.cohort.options import Flag, Options, as_list, flag_column
 from bayeshiv.cohort.table import Table, distinct_text, is_number, listing
 from bayeshiv.errors import DataError
 
-_YES = ("1", "true", "t", "yes", "y")
-_NO = ("0", "false", "f", "no", "n")
+# Excel writes TRUE and FALSE in its own language.
+TRUE = ("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина")
+FALSE = ("false", "falsch", "faux", "falso", "onwaar", "fałsz", "ложь")
+_YES = ("1", "t", "yes", "y", "ja", "oui", "sí", "si", "sim", *TRUE)
+_NO = ("0", "f", "no", "n", "nein", "nee", "non", "não", *FALSE)
+_SCIENTIFIC = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}"
+_ERROR = r"#[A-Z/0]+[!?]|#{3,}"
 
 
 def _labels(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """As `distinct_text`, with 1.0 written as 1: one missing cell turns integers into floats."""
     codes, text = distinct_text(cells)
-    return codes, text.str.replace(r"^(-?[0-9]+)[.,]0$", r"\1", regex=True)
+    if text.str.endswith((".0", ",0")).any():
+        text = text.str.replace(r"^(-?[0-9]+)[.,]0$", r"\1", regex=True)
+    return codes, text
 
 
 def has_code(cells: pd.Series, wanted: Iterable[Any]) -> np.ndarray:
@@ -30,12 +39,14 @@ def has_code(cells: pd.Series, wanted: Iterable[Any]) -> np.ndarray:
     if is_number(cells):
         return cells.isin(numeric).to_numpy(bool)
     codes, text = _labels(cells)
-    same = text.str.lower().isin(known) | pd.to_numeric(text, errors="coerce").isin(numeric)
+    same = text.str.lower().isin(known)
+    if len(numeric):
+        same |= pd.to_numeric(text, errors="coerce").isin(numeric)
     return (same & (text != "")).to_numpy()[codes]
 
 
-def identifiers(table: Table, column: str) -> pd.Series:
-    """Subject identifiers as text."""
+def identifiers(table: Table, column: str) -> tuple[np.ndarray, pd.Series]:
+    """Each row's position among the distinct identifiers, and those as text."""
     cells = table.frame[column]
     codes, text = _labels(cells)
     table.refuse(
@@ -43,19 +54,36 @@ def identifiers(table: Table, column: str) -> pd.Series:
         (text == "").to_numpy()[codes],
         "no subject. Fill in the identifier on every row, or remove the rows.",
     )
-    rounded = text.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+").to_numpy(bool)[codes]
     table.refuse(
         column,
-        rounded,
-        "a long identifier was rounded to a number, which can merge subjects. Export or read "
-        "the column as text.",
+        text.str.fullmatch(_ERROR).to_numpy(bool)[codes],
+        "a spreadsheet error, which would count as one subject. Enter the identifiers again.",
     )
-    return pd.Series(text.array.take(codes), name="subject")
+    if (scientific := text.str.fullmatch(_SCIENTIFIC)).any():
+        text = text.mask(scientific, text[scientific].map(_in_full))
+        table.refuse(
+            column,
+            text.isna().to_numpy()[codes],
+            "a long identifier was rounded to a number, which can merge subjects. Export or read "
+            "the column as text.",
+        )
+    return codes, text.iloc[:-1]
+
+
+def _in_full(identifier: str) -> str | None:
+    """NONMEM's 1.2000E+01 and R's 1e+05 as digits; None if digits have been lost."""
+    value = Decimal(identifier.replace(",", "."))
+    every_digit = int(value.as_tuple().exponent) <= 0 or re.fullmatch(r"[1-9]e\+0[0-9]", identifier)
+    return str(int(value)) if every_digit and value == int(value) else None
 
 
 def plain_yes_no(table: Table, column: str, remedy: str) -> np.ndarray:
     """A column of yes or no as 1, 0, or NaN where blank."""
     codes, text = _labels(table.frame[column])
+    meanings = table.codes.get(column, {})
+    # Labels that say yes or no overrule their codes. Any others, such as "Dead", rest on 1 and 0.
+    if set(meanings.values()) <= {0, 1} and not text.str.lower().isin(_YES + _NO).any():
+        text = text.replace({label: str(int(code)) for label, code in meanings.items()})
     yes, blank = text.str.lower().isin(_YES).to_numpy(), (text == "").to_numpy()
     table.refuse(
         column,
@@ -74,7 +102,7 @@ def yes_no(table: Table, flag: Flag, keyword: str, options: Options) -> np.ndarr
         return plain_yes_no(table, column, remedy)
     codes, text = _labels(table.frame[column])
     blank = (text == "").to_numpy()
-    yes = has_code(text, _synonyms(as_list(next(iter(flag.values())))))
+    yes = has_code(text, _synonyms(table.spellings(column, as_list(next(iter(flag.values()))))))
     # One patient may well have no such row. Several other codes suggest a misspelt one.
     others = text[~blank & ~has_code(text, _codes_in_use(table, column, options))]
     if not yes.any() and others.nunique() > 1:
@@ -96,7 +124,8 @@ def _synonyms(wanted: list[Any]) -> list[Any]:
 def _codes_in_use(table: Table, column: str, options: Options) -> list[Any]:
     flags = [flag for flag in (options.below, options.above) if isinstance(flag, Mapping)]
     here = [flag for flag in flags if table.find(flag_column(flag)) == column]
-    return [code for flag in here for code in as_list(next(iter(flag.values())))]
+    codes = [code for flag in here for code in as_list(next(iter(flag.values())))]
+    return table.spellings(column, codes)
 
 
 def blank_missing_codes(table: Table, options: Options) -> tuple[Table, dict[str, int]]:
@@ -114,7 +143,7 @@ def blank_missing_codes(table: Table, options: Options) -> tuple[Table, dict[str
     for column, codes in declared.items():
         if column is None:
             continue
-        coded = has_code(frame[column], as_list(codes))
+        coded = has_code(frame[column], table.spellings(column, as_list(codes)))
         if not coded.any():
             continue
         numeric = pd.to_numeric(frame[column][coded], errors="coerce").notna().any()
@@ -123,6 +152,9 @@ def blank_missing_codes(table: Table, options: Options) -> tuple[Table, dict[str
                 f"{table.where(column, coded)}: a code in missing= that may be a real time. "
                 'Give the codes by column, as in missing={"column": [code]}.'
             )
-        frame[column] = frame[column].mask(coded)
+        cells = frame[column].mask(coded)
+        if column in table.codes:  # its only labels may have been those of missing codes
+            cells = cells.infer_objects()
+        frame[column] = cells
         counts[column] = int(coded.sum())
     return replace(table, frame=frame), counts

@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayeshiv.cohort import summary
+from bayeshiv.cohort import mistyped, summary
 from bayeshiv.cohort.assembly import assemble
 from bayeshiv.cohort.covariates import stack
+from bayeshiv.cohort.nonmem import default_columns
 from bayeshiv.cohort.options import VISIT_ROLES, Bound, Flag, Options, as_list
 from bayeshiv.cohort.reading import Source
 from bayeshiv.cohort.replacement import replace_outcomes, replace_values
 from bayeshiv.cohort.subjects import name_subjects, per_subject
-from bayeshiv.cohort.table import hint, listing, match_name
+from bayeshiv.cohort.table import hint, is_number, listing, match_name
 from bayeshiv.errors import DataError
 
 # For each keyword: the role that holds its checked values, and the way back to its own scale.
@@ -33,7 +34,7 @@ class Cohort:
     ----------
     visits, subjects : DataFrame or path, optional
         A row per visit, and a row per subject. A subject-level column may sit in either. Paths
-        name UTF-8 CSV or TSV files.
+        name CSV, TSV, xlsx, Parquet, SAS, Stata, SPSS or R files.
     subject, time : str, optional
         Columns; by default those named exactly "subject" and "time".
     time_unit : {"day", "week", "month", "year"}
@@ -71,6 +72,15 @@ class Cohort:
         The decimal mark, where the table does not settle it.
     date_order : {"dmy", "mdy", "ymd"}, optional
         The order in dates such as 01/02/2024, where the table does not settle it.
+    encoding : str or dict, optional
+        The encoding of a file that is not UTF-8 and does not state its own, such as "cp1252".
+    sheet : str or dict, optional
+        The sheet of a workbook, or the data frame of an R workspace, if several could be meant.
+        Like `encoding`, it may be given by table: ``{"visits": "Labs", "subjects": "Patients"}``.
+    use_codes : list of str, optional
+        Columns of a Stata or SPSS file to read as their codes, and not as their value labels.
+    nonmem : bool or dict
+        Read the visits by NONMEM's rules; see `from_nonmem`.
     confirm : list of str, optional
         Plausibility checks to overrule. An error that can be overruled names its check.
     simulated : bool
@@ -136,15 +146,40 @@ class Cohort:
         repeats: str = "drop",
         decimal: str | None = None,
         date_order: str | None = None,
+        encoding: str | Mapping[str, str] | None = None,
+        sheet: str | Mapping[str, str] | None = None,
+        use_codes: Iterable[str] = (),
+        nonmem: bool | Mapping[str, Any] = False,
         confirm: Iterable[str] = (),
         simulated: bool = False,
     ) -> None:
         given = locals()
+        if nonmem:
+            given = given | default_columns(given)
         options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
         options.check_tables(visits is not None, subjects is not None, rebound is not None)
         sources = {"visits": visits, "rebound": rebound, "subjects": subjects}
         tables, settings = assemble({k: v for k, v in sources.items() if v is not None}, options)
         self._adopt(tables, settings | {"simulated": bool(simulated)})
+
+    @classmethod
+    def from_nonmem(cls, visits: Source, *, time_unit: str, **keywords: Any) -> Self:
+        """A cohort from a table laid out for NONMEM, Monolix or nlmixr2.
+
+        `ID`, `TIME` and `DV` are the subject, the time and the log10 viral load; pass
+        ``viral_load="DV"`` for copies/mL. `CENS` is 1 below the limit and -1 above it, and `DV`
+        then holds the limit. `MDV` marks a missing result. Doses and comments are left out. If
+        `DV` holds several kinds of observation, choose one with ``nonmem={"DVID": 1}``. Any other
+        keyword is that of `Cohort`.
+
+        Examples
+        --------
+        >>> records = {"ID": 1, "TIME": [0, 0, 28], "DV": [0, 4.9, 1.699]}
+        >>> records |= {"EVID": [1, 0, 0], "CENS": [0, 0, 1]}
+        >>> Cohort.from_nonmem(pd.DataFrame(records), time_unit="day").visits["below"].tolist()
+        [False, True]
+        """
+        return cls(visits, time_unit=time_unit, **{"nonmem": True} | keywords)
 
     def _adopt(self, tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) -> None:
         self.visits: pd.DataFrame = tables["visits"]
@@ -195,7 +230,7 @@ class Cohort:
 
         Missing values stay missing. A column that varies within a subject is a `DataError`.
         """
-        column = self._resolve(name)
+        column = self._usable(name)
         if column in self.subjects:
             return self.subjects[column]
         tables = [table for table in self._visit_tables() if column in table]
@@ -236,14 +271,19 @@ class Cohort:
         role, rescale = _MEASUREMENTS.get(keyword or "", ("", None))
         return rescale(self.timeline()[role]) if rescale and role in self.roles else None
 
-    def visit_column(self, name: str) -> pd.Series:
-        """Any column, with a value for each row of `timeline`."""
+    def visit_column(self, name: str, *, numeric: bool = False) -> pd.Series:
+        """Any column, with a value for each row of `timeline`; with `numeric`, as floats."""
         if (checked := self.measurement(self.keyword_of(name))) is not None:
             return checked
-        tables, column = self._visit_tables() or [self.visits], self._resolve(name)
+        tables, column = self._visit_tables() or [self.visits], self._usable(name)
         if column in self.subjects:
-            return self.subjects[column].iloc[np.concatenate([*map(self._positions, tables)])]
-        return stack([table.reindex(columns=[column])[column] for table in tables])
+            cells = self.subjects[column].iloc[np.concatenate([*map(self._positions, tables)])]
+        else:
+            cells = stack([table.reindex(columns=[column])[column] for table in tables])
+        if not numeric:
+            return cells
+        rows = tables[0].index.append([table.index for table in tables[1:]])
+        return mistyped.as_numbers(cells.set_axis(rows), column, "visits").set_axis(cells.index)
 
     def keep_columns(self, names: Iterable[str]) -> Self:
         """This cohort with only its role columns and the named covariates.
@@ -316,6 +356,15 @@ class Cohort:
 
     def _columns(self) -> list[str]:
         return [column for table in (self.subjects, *self._visit_tables()) for column in table]
+
+    def _usable(self, name: str) -> str:
+        """The column that a name means, unless it would make a wrong factor."""
+        column, doubted = self._resolve(name), self._settings.get("doubted", {})
+        for table in ("visits", "rebound", "subjects") if column in doubted else ():
+            rows = getattr(self, table)
+            if rows is not None and column in rows and not is_number(rows[column]):
+                mistyped.refuse(rows[column], column, table, doubted[column])
+        return column
 
     def _resolve(self, name: str) -> str:
         """The column that a name means: its own, a keyword's source, or a source's role."""

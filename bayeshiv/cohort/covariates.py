@@ -1,45 +1,61 @@
-"""Columns without a role: their types in a file, and which of them describe a subject."""
+"""Columns without a role: their types, and which of them describe a subject."""
 
 import numpy as np
 import pandas as pd
 
-from bayeshiv.cohort.numerals import parse_numbers
+from bayeshiv.cohort.codes import FALSE, TRUE
+from bayeshiv.cohort.numerals import is_digits, parse_numbers
 from bayeshiv.cohort.subjects import Roster, per_subject
 from bayeshiv.cohort.table import Table, distinct_text, fold, is_number
 
+_SAMPLE_ROWS = 2000
 
-def typed(cells: pd.Series, table: Table, decimal: str | None) -> tuple[pd.Series, str | None]:
-    """A column as numbers if every cell is one, and why not if it nearly is.
 
-    An unused column must not stop an analysis, so doubt is reported and not raised.
+def typed(table: Table, column: str, decimal: str | None, convert: bool) -> pd.Series:
+    """A column as numbers if every cell is one, and a file's text without stray spaces.
+
+    Text such as "1" and "2" in a table that has types of its own is a factor, unless `convert`.
     """
-    from_file = table.lines is not None
+    cells, from_file = table.frame[column], table.lines is not None
     if is_number(cells):
-        return (_whole(cells) if from_file else cells), None
-    if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.CategoricalDtype):
-        return cells, None
-    codes, text = distinct_text(cells)
+        return _whole(cells) if from_file else cells
+    if not is_text(cells):
+        return cells
+    codes, text = distinct_text(cells, numeric=True)
     filled = (text != "").to_numpy()
-    if text[filled].str.lower().isin(["true", "false"]).all() and filled[codes].all():
-        return pd.Series((text.str.lower() == "true").to_numpy()[codes]), None
-    values, twofold = parse_numbers(text, table, decimal)
-    unread = np.isnan(values) & filled
-    if not unread.any() and not twofold.any():
-        return _whole(pd.Series(values[codes])), None
-    doubt = None
-    if not unread.any():
-        doubt = "its decimal mark is ambiguous; pass decimal="
-    elif unread[codes].sum() < filled[codes].sum() / 2:
-        doubt = f"{unread[codes].sum():,} of its cells are not numbers; see missing="
-    return (pd.Series(text.mask(~filled).array.take(codes)) if from_file else cells), doubt
+    convert = convert or from_file
+    words = text[filled].str.lower()
+    if convert and words.isin(TRUE + FALSE).all() and filled[codes].all():
+        return pd.Series(text.str.lower().isin(TRUE).to_numpy()[codes])
+    # Only a column whose first cells are numbers is worth parsing whole.
+    sample = text[filled].iloc[:_SAMPLE_ROWS]
+    if not np.isnan(parse_numbers(sample, table, decimal, "small")[0]).any():
+        values, twofold = parse_numbers(text, table, decimal)
+        readable = not (np.isnan(values) & filled).any() and not twofold.any()
+        mixed = cells.dtype == object and pd.api.types.infer_dtype(cells) != "string"
+        if readable and (convert or mixed or not is_digits(words).all()):
+            return _whole(pd.Series(values[codes]))
+    if not from_file:
+        return cells
+    if cells.dtype == object:
+        codes, text = distinct_text(cells)
+    return pd.Series(text.mask(text == "").array.take(codes))
+
+
+def is_text(cells: pd.Series) -> bool:
+    """Whether a column is text or mixed. A categorical column has been declared a factor."""
+    return cells.dtype.kind in "OU" and not isinstance(cells.dtype, pd.CategoricalDtype)
 
 
 def _whole(cells: pd.Series) -> pd.Series:
     """Integers where possible, so that an empty row in a file cannot turn arm 1 into arm 1.0."""
     values = cells.to_numpy()
-    if values.dtype.kind == "f" and ((values == np.round(values)) & (abs(values) < 2**53)).all():
-        return cells.astype(np.int64)
-    return cells
+    if values.dtype.kind != "f":
+        return cells
+    for part in (values[:_SAMPLE_ROWS], values):
+        if not ((part == np.round(part)) & (abs(part) < 2**53)).all():
+            return cells
+    return cells.astype(np.int64)
 
 
 def subject_columns(
@@ -59,12 +75,15 @@ def subject_columns(
         holders = [table for table in kept if name in others[table]]
         cells = stack([others[table][name] for table in holders])
         codes = np.concatenate([roster.codes[table] for table in holders])
+        rows = np.concatenate([kept[table] for table in holders])
+        head = np.flatnonzero(rows[:_SAMPLE_ROWS])
+        if per_subject(cells.iloc[head], codes[head], size)[1].any():
+            continue  # most columns of visits vary, and show it at once
         values, varies = per_subject(cells, codes, size)
         if name in columns:
             if not varies.any() and not _is_measured(name, roster):
                 columns[name] = _merge(name, columns[name], values, roster)
             continue
-        rows = np.concatenate([kept[table] for table in holders])
         if varies.any() and not rows.all():
             values, varies = per_subject(cells[rows], codes[rows], size)
         if not varies.any():
@@ -74,6 +93,8 @@ def subject_columns(
 
 def stack(pieces: list[pd.Series]) -> pd.Series:
     """One column from several tables. An all-blank piece does not change its type."""
+    if len(pieces) == 1:
+        return pieces[0].reset_index(drop=True)
     typical = next((piece for piece in pieces if piece.notna().any()), pieces[0])
     blank = typical.iloc[:0].reset_index(drop=True)
     pieces = [p if p.notna().any() else blank.reindex(range(len(p))) for p in pieces]

@@ -1,9 +1,10 @@
 """Viral loads as laboratories write them: 1,200, <50, >10,000,000, Target Not Detected."""
 
 import numpy as np
+import pandas as pd
 
 from bayeshiv.cohort.codes import has_code
-from bayeshiv.cohort.numerals import parse_numbers, refuse_twofold
+from bayeshiv.cohort.numerals import half_width, is_digits, parse_numbers, refuse_twofold
 from bayeshiv.cohort.options import Options, as_list
 from bayeshiv.cohort.table import Table, distinct_text, is_number
 
@@ -13,6 +14,7 @@ _UNDETECTED = (
     r"|bloq|ldl|(?:<=? ?|below )(?:ldl|l?lod|l?loq|llq|dl|(?:the )?(?:detection )?limit)"
 )
 _OVER = r"alq|(?:>=? ?|above )(?:uloq|ulq|udl|(?:the )?(?:upper )?limit)"
+_SIGNS = {"≤": "<", "≥": ">", "≦": "<", "≧": ">", "less than": "<", "greater than": ">"}
 _UNITS = r" ?(?:copies|cop|cps?|c) ?/ ?ml| copies"
 
 
@@ -29,7 +31,7 @@ def read_results(table: Table, column: str, options: Options) -> tuple[np.ndarra
     # Zero is no measurement on either scale, and its logarithm is minus infinity.
     undetected = ((values == 0) & (side <= 0)) | (log10 & np.isneginf(values))
     if options.undetected is not None:
-        undetected |= has_code(cells, as_list(options.undetected))
+        undetected |= has_code(cells, table.spellings(column, as_list(options.undetected)))
     values, side = np.where(undetected, np.nan, values), np.where(undetected, -1, side)
     table.refuse(
         column,
@@ -40,12 +42,17 @@ def read_results(table: Table, column: str, options: Options) -> tuple[np.ndarra
     return values, side
 
 
-def _read_text(table: Table, column: str, options: Options) -> tuple[np.ndarray, np.ndarray]:
-    codes, original = distinct_text(table.frame[column])
-    text = original.str.lower().str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
-    for written, sign in (("≤", "<"), ("≥", ">"), ("less than", "<"), ("greater than", ">")):
+def is_censored(label: str) -> bool:
+    """Whether a value label says that a result lies beyond a limit."""
+    return bool(label) and bool(_read_words(pd.Series([label]), True)[1][0])
+
+
+def _read_words(cells: pd.Series, copies: bool) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+    """Each cell without its words and sign, its side, and whether it was words alone."""
+    text = half_width(cells).str.lower().str.replace(r"\s+", " ", regex=True)
+    for written, sign in _SIGNS.items():
         text = text.str.replace(written, sign)
-    if options.viral_load:
+    if copies:
         text = text.str.replace(_UNITS, "", regex=True)
     # "Detected, <20" has a bound like any other.
     text = text.str.replace(r"^(?:not )?detected[ ,;:]*<", "<", regex=True)
@@ -56,14 +63,21 @@ def _read_text(table: Table, column: str, options: Options) -> tuple[np.ndarray,
     side = np.zeros(len(text), np.int8)
     side[under | text.str.startswith("<").to_numpy(bool)] = -1
     side[over | text.str.startswith(">").to_numpy(bool)] = 1
+    return text.str.replace(r"^[<>] ?=? ?", "", regex=True), side, under | over
 
-    bare = text.str.replace(r"^[<>] ?=? ?", "", regex=True)
+
+def _read_text(table: Table, column: str, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    codes, original = distinct_text(table.frame[column], numeric=True)
+    wordy = ~is_digits(original)
+    bare, side, no_number = original.copy(), np.zeros(len(wordy), np.int8), np.zeros_like(wordy)
+    words, side[wordy], no_number[wordy] = _read_words(original[wordy], bool(options.viral_load))
+    bare.array[wordy] = words.array
     values, twofold = parse_numbers(
         bare, table, options.decimal, "count" if options.viral_load else "small"
     )
     refuse_twofold(table, column, twofold[codes])
-    declared = has_code(original, as_list(options.undetected))
-    unread = np.isnan(values) & (original != "").to_numpy() & ~(under | over | declared)
+    declared = has_code(original, table.spellings(column, as_list(options.undetected)))
+    unread = np.isnan(values) & (original != "").to_numpy() & ~(no_number | declared)
     table.refuse(
         column,
         unread[codes],

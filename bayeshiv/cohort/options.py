@@ -1,5 +1,6 @@
 """The keywords of a cohort, and the checks that need no data."""
 
+import codecs
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -17,7 +18,8 @@ VIRAL_ROLES = ("log10_viral_load", "below", "above", "limit", "upper_limit")
 VISIT_ROLES = ("subject", "time", *VIRAL_ROLES, "cd4")
 SUBJECT_ROLES = ("start", "interruption", "event", "event_time", "last_seen", "baseline_cd4")
 
-CHECKS = ("cd4", "flags", "identifiers", "limit", "pile", "time", "viral_load")
+CHECKS = ("cd4", "covariates", "flags", "identifiers", "limit", "pile", "time", "viral_load")
+_TABLES = ("visits", "subjects", "rebound")
 _CHOICES = {
     "at_limit": (None, "censored", "measured"),
     "date_order": (None, "dmy", "mdy", "ymd"),
@@ -58,11 +60,16 @@ class Options:
     repeats: str
     decimal: str | None
     date_order: str | None
+    encoding: Any
+    sheet: Any
+    use_codes: Any
+    nonmem: Any
     confirm: Any
 
     def __post_init__(self) -> None:
         self._check_kinds()
         self._check_window()
+        self._check_file_keywords()
         if self.time_unit is not None:
             days_in(str(self.time_unit))
         for one, other in (("viral_load", "log10_viral_load"), ("cd4", "sqrt_cd4")):
@@ -140,6 +147,28 @@ class Options:
         for check in as_list(self.confirm):
             if check not in CHECKS:
                 raise DataError(f"confirm= takes any of {', '.join(CHECKS)}, not {check!r}.")
+
+    def _check_file_keywords(self) -> None:
+        for keyword in ("encoding", "sheet"):
+            given = getattr(self, keyword)
+            by_table = given if isinstance(given, Mapping) else {"visits": given}
+            for table, value in by_table.items():
+                if table not in _TABLES or not isinstance(value, str | None):
+                    raise DataError(
+                        f"{keyword}= takes a name, or one for each of {', '.join(_TABLES)}, as in "
+                        f'{{"visits": name}}, not {given!r}.'
+                    )
+                if keyword == "encoding" and value is not None:
+                    try:
+                        codecs.lookup(value)
+                    except LookupError:
+                        raise DataError(
+                            f'encoding={value!r} is not known. Use a name such as "cp1252".'
+                        ) from None
+        if not all(isinstance(name, str) for name in as_list(self.use_codes)):
+            raise DataError(f"use_codes= takes columns' names, not {self.use_codes!r}.")
+        if not isinstance(self.nonmem, bool | Mapping):
+            raise DataError('nonmem= takes True, or the observations to read: {"DVID": 1}.')
 
     def _check_window(self) -> None:
         if self.window is None:

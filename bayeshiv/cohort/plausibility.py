@@ -93,12 +93,14 @@ def check_own_limits(
 
 def check_dose_rows(table: Table, column: str, counted: np.ndarray, options: Options) -> None:
     """NONMEM-style rows that hold no result, whose 0 would be read as undetected."""
-    if (mdv := table.find("MDV")) and (rows := counted & has_code(table.frame[mdv], [1])).any():
-        options.doubt(
-            "flags",
-            f"{table.where(column, rows)}: column {mdv!r} says that these are not results. Remove "
-            "the rows, or empty their cells.",
-        )
+    for name, codes in (("MDV", [1]), ("EVID", [1, 2, 3, 4])):
+        marks = None if options.nonmem else table.find(name)
+        if marks and (rows := counted & has_code(table.frame[marks], codes)).any():
+            options.doubt(
+                "flags",
+                f"{table.where(column, rows)}: column {marks!r} says that these are not results. "
+                "Pass nonmem=True to read the table by NONMEM's rules.",
+            )
 
 
 def check_flag_direction(
@@ -161,7 +163,7 @@ def check_hidden_limit(
         return
     bottom = logs[measured].min()
     for value, slack in ((bottom, 0), (np.log10(50), 0.003), (np.log10(400), 0.003)):
-        pile = measured & (np.abs(logs - value) <= slack)
+        pile = measured & (logs >= value - slack) & (logs <= value + slack)
         if pile.sum() < 2:
             continue
         unknown = np.isnan(limit[pile]).all()
@@ -182,10 +184,9 @@ def check_hidden_limit(
 
 def _stands_out(count: int, others: np.ndarray, value: float) -> bool:
     """Whether `count` ties at `value` are far more than rounding gives its nearest neighbours."""
-    distinct, counts = np.unique(others, return_counts=True)
-    distance = np.abs(distinct - value)
-    nearest = np.argsort(distance)[:6]
-    nearest = nearest[distance[nearest] < 0.65]
+    near = others[(others > value - 0.65) & (others < value + 0.65)]
+    distinct, counts = np.unique(near, return_counts=True)
+    nearest = np.argsort(np.abs(distinct - value))[:6]
     ties = np.median(counts[nearest] - 1) if len(nearest) else 0
     return bool(count >= 2 + 2 * ties + 4 * np.sqrt(ties))
 

@@ -14,7 +14,9 @@ from bayeshiv.cohort.table import Table, hint, listing
 from bayeshiv.cohort.times import read_times, since_start
 from bayeshiv.errors import DataError
 
-_TOTALS = r"(?:(?:grand |sub)?totals?|sum|mean|average|median):?"
+_TOTALS = (
+    r"(?:(?:grand |sub)?total[se]?|total général|sum|summe|gesamt|mean|average|median|итого|合计):?"
+)
 
 
 class Roster:
@@ -31,11 +33,16 @@ class Roster:
     def __init__(self, tables: dict[str, Table], options: Options) -> None:
         self.tables, self.options = tables, options
         ids = [identifiers(t, t.column(options.subject, "subject")) for t in tables.values()]
-        codes, self.names = pd.factorize(pd.concat(ids, ignore_index=True))
-        ends = np.cumsum([len(table) for table in tables.values()])
-        self.codes = dict(zip(tables, np.split(codes, ends[:-1]), strict=True))
+        merged, self.names = pd.factorize(pd.concat([text for _, text in ids], ignore_index=True))
+        own = np.split(merged, np.cumsum([len(text) for _, text in ids])[:-1])
+        self.codes = {k: at[codes] for k, at, (codes, _) in zip(tables, own, ids, strict=True)}
+        self._identifiers = {k: self.names.array.take(codes) for k, codes in self.codes.items()}
         self._check_spelling()
         self._check_tables_join()
+
+    def identifiers(self, table: str) -> pd.api.extensions.ExtensionArray:
+        """The identifier of each row of a table."""
+        return self._identifiers[table].copy()
 
     def present(self, table: str) -> np.ndarray:
         """Which subjects have a row in a table."""
@@ -87,13 +94,14 @@ class Roster:
             raise DataError(f"{name_subjects(self.names[subjects])}: {problem}")
 
     def _check_spelling(self) -> None:
-        if len(totals := self.names[self.names.str.lower().str.fullmatch(_TOTALS)]):
+        lower = self.names.str.lower()
+        if len(totals := self.names[lower.str.fullmatch(_TOTALS)]):
             self.options.doubt(
                 "identifiers",
                 f"{name_subjects(totals)}: looks like a spreadsheet's summary row. Remove it.",
             )
-        alike = self.names[self.names.str.lower().duplicated(keep=False)]
-        if len(alike):
+        if len(lower.array.unique()) < len(lower):
+            alike = self.names[lower.duplicated(keep=False)]
             pairs = alike[alike.str.lower().argsort(kind="stable")]
             self.options.doubt(
                 "identifiers",
@@ -139,16 +147,21 @@ def per_subject(cells: pd.Series, codes: np.ndarray, size: int) -> tuple[pd.Seri
 
     Blanks are passed over, since a baseline value is often written on the first row only.
     """
-    rows = np.flatnonzero(cells.notna().to_numpy())
+    cells, filled = cells.reset_index(drop=True), cells.notna().to_numpy()
+    rows, known = np.flatnonzero(filled), cells
+    if len(rows) < len(cells):
+        codes, known = codes[rows], cells[filled]
     first = np.full(size, len(cells))
-    np.minimum.at(first, codes[rows], rows)
-    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O":
-        keys = cells.to_numpy()
+    np.minimum.at(first, codes, rows)
+    values = cells.reindex(first).reset_index(drop=True)
+    keys = (known.astype(str) if cells.dtype == object else known).array
+    if len(codes) and (codes[1:] >= codes[:-1]).all():
+        # Rows that are together by subject need only be compared with their neighbours.
+        differs = np.asarray(keys[1:] != keys[:-1], bool) & (codes[1:] == codes[:-1])
+        codes = codes[1:]
     else:
-        keys = pd.factorize(cells.astype(str) if cells.dtype == object else cells)[0]
-    differs = rows[keys[rows] != keys[first[codes[rows]]]]
-    varies = np.bincount(codes[differs], minlength=size) > 0
-    return cells.reset_index(drop=True).reindex(first).reset_index(drop=True), varies
+        differs = np.asarray(keys != keys.take(np.searchsorted(rows, first)[codes]), bool)
+    return values, np.bincount(codes[differs], minlength=size) > 0
 
 
 def subject_roles(roster: Roster) -> dict[str, np.ndarray]:

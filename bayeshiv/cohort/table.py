@@ -1,7 +1,9 @@
 """An input table, which can find its columns and point at its own rows in a message."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,8 +11,11 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.errors import DataError
+from bayeshiv.names import level_name
 
-BLANKS = ("", ".", "na", "n/a", "nan", "null", "<na>", "#n/a")
+BLANKS: tuple[str, ...] = ("", ".", "na", "n/a", "nan", "null", "<na>", "#n/a")
+# Excel's #N/A in other languages.
+BLANKS += ("#nv", "#n/d", "#n/b", "#i/t", "#saknas!", "#н/д")
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,13 @@ class Table:
     name: str
     frame: pd.DataFrame
     labels: pd.Index
-    # These three describe a file: each row's line, and how the file writes numbers.
+    # The rest describes a file: each row's line, its separator, the column that marked its header,
+    # the code behind each value label, and lines for the cohort's summary.
     lines: np.ndarray | None = None
     separator: str = ","
-    decimal_marks: frozenset[str] = frozenset()
+    subject: str | None = None
+    codes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    notes: tuple[tuple[str, str], ...] = ()
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -58,6 +66,12 @@ class Table:
             )
         return found
 
+    def spellings(self, column: str, wanted: list[Any]) -> list[Any]:
+        """Codes, together with the value labels that stand for them in a column."""
+        names = [level_name(code) for code in wanted]
+        labels = self.codes.get(column, {})
+        return [*wanted, *(label for label, code in labels.items() if level_name(code) in names)]
+
     def where(self, column: str, rows: np.ndarray) -> str:
         """Name a column and the rows of a mask, with what they hold."""
         at = np.flatnonzero(rows)
@@ -77,12 +91,14 @@ class Table:
     def refuse(self, column: str, rows: np.ndarray, problem: str) -> None:
         """Raise if any row of the mask is set. `problem` ends with the remedy."""
         if rows.any():
+            if column in self.codes:
+                problem += f' To read codes in place of value labels, pass use_codes=["{column}"].'
             raise DataError(f"{self.where(column, rows)}: {problem}")
 
 
 def fold(name: str) -> str:
-    """A name without its case or extra spaces."""
-    return " ".join(name.split()).casefold()
+    """A name without its case, extra spaces, or the way in which its characters are composed."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:
@@ -115,19 +131,35 @@ def listing(items: Sequence[Any] | Any, *, quote: bool = False, most: int = 5) -
     return text if len(items) <= most else f"{text} and {len(items) - most:,} more"
 
 
-def distinct_text(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+def distinct_text(cells: pd.Series, *, numeric: bool = False) -> tuple[np.ndarray, pd.Series]:
     """Each row's position among the distinct cells, and those cells as trimmed text.
 
     Parsing each distinct cell once is what keeps a million rows fast. The last entry stands for
     missing cells, whose position is -1; it and every other blank are the empty string.
+
+    With `numeric`, a float among text is written with no decimal mark, which could be misread.
     """
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError:  # lists and other cells that cannot be hashed
         codes, distinct = pd.factorize(cells.astype(str))
+    if numeric and cells.dtype == object:
+        distinct = [_without_mark(cell) if isinstance(cell, float) else cell for cell in distinct]
+        distinct = np.array(distinct, object)
     text = pd.concat([pd.Series(distinct).astype(str), pd.Series([""])], ignore_index=True)
+    if (foreign := ~text.str.isascii()).any():
+        plain = text[foreign].str.normalize("NFC").str.replace("[\u200b\ufeff]", "", regex=True)
+        text[foreign] = plain.str.replace("[\u00a0\u202f]", " ", regex=True)
     text = text.str.strip()
     return codes, text.mask(text.str.lower().isin(BLANKS), "")
+
+
+def _without_mark(value: float) -> str:
+    """1.234 as 1234e-3."""
+    if not np.isfinite(value):
+        return str(value)
+    sign, digits, exponent = Decimal(str(value)).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
 
 def is_number(cells: pd.Series) -> bool:

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from bayeshiv.cohort.numerals import numbers
+from bayeshiv.cohort.numerals import half_width, numbers
 from bayeshiv.cohort.options import Options
 from bayeshiv.cohort.table import Table, distinct_text, is_number
 from bayeshiv.errors import DataError
 from bayeshiv.units import days_in
 
 _DAY = np.timedelta64(1, "D")
+# Excel, SAS, Stata and R all count any date of the epidemic as more days than this.
+_WEEKS_IN_A_LIFE = 5_300
 _CLOCK = r"(?:[ T]+([0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?(?: ?[AaPp][Mm])?))?"
 _ISO = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}(?:[ T].*)?"
 _NUMERIC = rf"([0-9]{{1,2}})[-/.] ?([0-9]{{1,2}})[-/.] ?([0-9]{{4}}|[0-9]{{2}}){_CLOCK}"
@@ -29,8 +31,9 @@ def read_times(table: Table, column: str, options: Options) -> np.ndarray:
     if cells.dtype.kind == "m":
         return (cells / _DAY).to_numpy(float, na_value=np.nan) / _unit(options, column)
     # 20240131 is a date, and subtracting two of them would give a wrong number of days.
-    if not is_number(cells) or (cells.dropna() >= 19_000_101).any():
+    if not is_number(cells) or (cells >= 19_000_101).any():
         codes, text = distinct_text(cells)
+        text = _in_plain_form(text)
         if text.str.fullmatch(_ANY_DATE).any():
             return _dates(table, column, codes, text, options)
     return numbers(table, column, options.decimal)
@@ -59,7 +62,7 @@ def since_start(
         )
     if dated:
         return (values - start) / _DAY / _unit(options, column)
-    if options.time_unit not in (None, "day") and np.nanmin(values) > 25_000:
+    if options.time_unit not in (None, "day") and np.nanmin(values) > _WEEKS_IN_A_LIFE:
         options.doubt(
             "time",
             f"Column {column!r} looks like dates stored as day numbers, but time_unit is "
@@ -78,6 +81,15 @@ def check_span(table: Table, column: str, times: np.ndarray, options: Options) -
             f"{table.where(column, far)}: more than 100 years from time 0 with "
             f"time_unit={options.time_unit!r}. Correct the unit, or name the origin with start=.",
         )
+
+
+def _in_plain_form(text: pd.Series) -> pd.Series:
+    """2024年1月31日, 2024. 01. 31. and 31.01.2024. as the patterns expect them."""
+    year_first = r"^([0-9]{4})[.年년] ?([0-9]{1,2})[.月월] ?([0-9]{1,2})[.日일]?"
+    text = half_width(text).str.replace(year_first, r"\1-\2-\3", regex=True)
+    text = text.str.replace(r"^([0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4})\.", r"\1", regex=True)
+    # SAS joins the clock to the date with a colon.
+    return text.str.replace(r"^([0-9]{2}[A-Za-z]{3}[0-9]{2,4}):", r"\1 ", regex=True)
 
 
 def _unit(options: Options, column: str) -> float:
@@ -145,7 +157,9 @@ def _settle_order(table: Table, parts: pd.DataFrame) -> str | None:
         return "dmy"
     if not (parts[[0, 1]] > 12).any(axis=None):
         columns = [cells for _, cells in table.frame.items() if cells.dtype.kind == "O"]
-        parts = pd.concat([_numeric_parts(distinct_text(cells)[1]) for cells in columns])
+        parts = pd.concat(
+            [_numeric_parts(_in_plain_form(distinct_text(cells)[1])) for cells in columns]
+        )
         parts = parts[parts[2] >= 100]
     day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
     if day_first == month_first:

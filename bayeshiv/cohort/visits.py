@@ -1,11 +1,13 @@
 """One visit table: its times, the rows to leave out, and its measurements."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeshiv.cohort.censoring import viral_loads
+from bayeshiv.cohort.nonmem import other_records
 from bayeshiv.cohort.numerals import numbers
 from bayeshiv.cohort.options import Options, as_list
 from bayeshiv.cohort.plausibility import check_cd4, check_limits
@@ -39,11 +41,16 @@ def read_visits(name: str, roster: Roster, subjects: dict[str, np.ndarray]) -> V
     check_span(table, column, time, options)
 
     left_out = {"no time": pd.isna(raw), "no start": np.isnan(time) & ~pd.isna(raw)}
+    if options.nonmem:
+        records = other_records(table, options)
+        other = np.any(list(records.values()), axis=0)
+        left_out = {reason: rows & ~other for reason, rows in left_out.items()} | records
+        time = np.where(other, np.nan, time)
     left_out |= _repeats(table, codes, time, options)
     if name == "visits":
         _check_alive(roster, codes, time, subjects)
     usable = ~np.any(list(left_out.values()), axis=0)
-    columns = {"subject": roster.names.array.take(codes[usable]), "time": time[usable]}
+    columns = {"subject": _rows(roster.identifiers(name), usable), "time": _rows(time, usable)}
     # Scales and piles are judged before the window, which would hide part of the evidence.
     columns |= _measurements(roster, table, usable)
 
@@ -57,15 +64,23 @@ def read_visits(name: str, roster: Roster, subjects: dict[str, np.ndarray]) -> V
             f"No row of the {name} table is left ({reasons}). Check column {column!r}, and "
             "start= and window= if given."
         )
-    roles = pd.DataFrame(columns, copy=False)[kept[usable]].reset_index(drop=True)
+    inside = kept[usable]
+    roles = pd.DataFrame({k: _rows(cells, inside) for k, cells in columns.items()}, copy=False)
     return Visits(roles, kept, left_out)
+
+
+def _rows(values: Any, keep: np.ndarray) -> Any:
+    """The values kept, with no copy if that is all of them."""
+    return values if keep.all() else values[keep]
 
 
 def _repeats(
     table: Table, codes: np.ndarray, time: np.ndarray, options: Options
 ) -> dict[str, np.ndarray]:
     """The rows that the rule for repeats leaves out."""
-    if options.repeats == "keep":
+    step = np.diff(codes)
+    in_order = ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all()
+    if options.repeats == "keep" or in_order:
         return {}
     keys = pd.DataFrame({"subject": codes, "time": time})
     shared = keys.duplicated(keep=False).to_numpy() & ~np.isnan(time)
@@ -90,7 +105,7 @@ def _measurements(roster: Roster, whole: Table, usable: np.ndarray) -> dict[str,
     table = whole.take(usable)
     columns: dict[str, np.ndarray] = {}
     if options.viral_column or options.limit is not None or options.upper_limit is not None:
-        limit, upper = (_limit(roster, whole, key)[usable] for key in ("limit", "upper_limit"))
+        limit, upper = (_rows(_limit(roster, whole, k), usable) for k in ("limit", "upper_limit"))
         check_limits(limit, upper, options)
         columns = {"limit": limit, "upper_limit": upper}
         if options.viral_column:
@@ -101,7 +116,7 @@ def _measurements(roster: Roster, whole: Table, usable: np.ndarray) -> dict[str,
             root = options.sqrt_cd4 is not None
             column = table.column(name, "sqrt_cd4" if root else "cd4")
             values = numbers(table, column, options.decimal, "small" if root else "count")
-            check_cd4(table, column, values, roster.codes[table.name][usable], root, options)
+            check_cd4(table, column, values, _rows(roster.codes[table.name], usable), root, options)
             columns["cd4"] = values**2 if root else values
     return columns
 

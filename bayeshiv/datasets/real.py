@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayeshiv.cohort.reading import read_table
 from bayeshiv.errors import DataError
 
 _HOST = "https://raw.githubusercontent.com"
@@ -168,17 +169,8 @@ def actg175() -> pd.DataFrame:
 
 def _read_r(name: str) -> pd.DataFrame:
     """The one table in an R file, with the types that pandas would give it from a CSV file."""
-    import rdata
-
-    (table,) = rdata.read_rda(_locate(name), default_encoding="ascii").values()
-    columns = {}
-    for column, cells in table.reset_index(drop=True).items():
-        if cells.dtype.kind in "iu":
-            cells = cells.astype(float if cells.isna().any() else "int64")
-        elif cells.dtype.kind != "f":
-            cells = cells.astype(str)
-        columns[str(column)] = cells
-    return pd.DataFrame(columns)
+    table = read_table(_locate(name), name, "subject", None).frame
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
 
 
 def _locate(name: str) -> Path:

@@ -68,6 +68,15 @@ def test_mixed_decimal_marks_are_refused():
     assert read(["1.200", "300,6"], limit=50, decimal=",") == ["1200", "301"]
 
 
+def test_a_stored_number_among_text_has_no_decimal_mark_to_misread():
+    cells = pd.Series([312.125, "1.200", "<50"], dtype=object)
+    assert read(cells, limit=50, decimal=",") == ["312", "1200", "<50"]
+
+
+def test_lakhs():
+    assert read(["12,50,000", "1,200"]) == ["1250000", "1200"]
+
+
 def test_a_flagged_row_is_censored_at_the_larger_of_its_value_and_the_limit():
     flags = {"low": ["no", "Yes", "yes", "yes", ""]}
     expected = ["9000", "<400", "<50", "<50", "70"]

@@ -1,5 +1,7 @@
 """Files as spreadsheets save them, identifiers and dates."""
 
+import gzip
+
 import pandas as pd
 import pytest
 
@@ -35,6 +37,27 @@ VARIANTS = {
     "spaces": CLEAN.replace(",", " , "),
     "thousands": CLEAN.replace("1200", '"1,200"'),
     "no last newline": CLEAN.strip(),
+    "old Macintosh": CLEAN.replace("\n", "\r"),
+    "Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "compressed": gzip.compress(CLEAN.encode()),
+    "separator line with a colon": "sep=:\n" + CLEAN.replace(",", ":"),
+    "single spaces": CLEAN.replace(",", " "),
+    "aligned": "  " + CLEAN.replace(",", " \t ").replace("\n", " \n  "),
+    "title that names the subject": "Visits by id and day of the whole study\n" + CLEAN,
+    "groups over the header": "Patient,,Laboratory,,\n" + CLEAN,
+    "header on two lines": CLEAN.replace("weight", '"weight\n"'),
+    "footer": CLEAN + "Exported from the laboratory system\n",
+    "padded footer": CLEAN + ",,,,\nEnd of report,,,,\n",
+    "footer with no newline": CLEAN + "(3 rows)",
+    "footer of two cells": CLEAN + "\nExported by:,laboratory\n",
+    "heading among rows": CLEAN.replace("\n7", "\nSecond site\n7"),
+    "header again": CLEAN.replace("\n7", "\nid,day,rna,weight,arm\n7"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "line of spaces": CLEAN.replace("\n7", "\n   \n7"),
+    "quoted after spaces": CLEAN.replace(",1200,", ', "1,200", ').replace(",2\n", ', "2"\n'),
+    "full-width": CLEAN.replace("<50", "＜５０").replace("3.5", "３．５").replace("70", "７０"),
+    "invisible characters": CLEAN.replace("007,3.5", "\u200b007\u00a0,3.5"),
 }
 
 
@@ -68,8 +91,15 @@ def test_an_ordinary_file_reads_like_a_clean_one(load, variant):
         ("id,days,rna\na,0,900\n", "Did you mean 'days'"),
         ("id,day,rna\n", "no rows"),
         ("", "empty"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("arm", "µ").encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), 'NUL.*encoding="utf-16-le"'),
+        (CLEAN.replace("70", "µ").encode("cp1252"), r"not UTF-8 text \(line 4\).*encoding="),
+        (b"PK\x03\x04", "not a text file"),
+        ('id,day,rna,note\na,0,900,"tall\na,1,800,\na,2,700,"ill"\n', "mark on line 2"),
+        ("id day rna arm\na 0 900 1\na 7 1\n", "fewer cells.*line 3"),
+        ("id,day,rna\n#REF!,0,900\n", "spreadsheet error"),
+        ("id,day,rna\n,days,copies/mL\na,0,900\n", r"line 2 .*no subject"),
+        ('id,day,rna,note\na,0,900,"two\nlines"\na,1,lost,\n', r"\[line 4 of"),
+        ('id,day,rna,weight\na,0,1.200,"61,5"\na,1,98000,"61,5"\n', "decimal="),
     ],
 )
 def test_an_ambiguous_or_broken_file_is_refused(load, text, message):
@@ -80,8 +110,47 @@ def test_an_ambiguous_or_broken_file_is_refused(load, text, message):
 def test_paths_that_are_not_csv_files(tmp_path):
     with pytest.raises(DataError, match="Cannot read"):
         Cohort(tmp_path / "absent.csv", **ROLES)
-    with pytest.raises(DataError, match="Save it as CSV"):
-        Cohort(tmp_path / "visits.xlsx", **ROLES)
+    with pytest.raises(DataError, match=r"Save its table as \.xlsx or CSV"):
+        Cohort(tmp_path / "visits.ods", **ROLES)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "site"), [("cp1252", "São Tomé"), ("cp1251", "Одеса"), ("gbk", "昆明")]
+)
+def test_a_code_page_is_named_and_never_guessed(load, encoding, site):
+    text = f"id;day;rna;site\na;0;900;{site}\n"
+    with pytest.raises(DataError, match="encoding="):
+        load(text.encode(encoding))
+    for raw in (text.encode(encoding), text.encode("utf-8-sig"), text.encode("utf-16")):
+        assert load(raw, encoding=encoding).covariate("site").tolist() == [site]
+    assert len(load(text.encode(encoding), encoding={"visits": encoding}).visits) == 1
+    with pytest.raises(DataError, match="not known"):
+        load(text, encoding="windows")
+
+
+def test_a_footer_is_reported_but_a_subject_with_no_values_stays(tmp_path):
+    path = tmp_path / "subjects.csv"
+    path.write_text("subject,age,arm\nP1,31,A\nP2,45,\nP10,,\nConfidential,,\n")
+    cohort = Cohort(subjects=path)
+    assert cohort.subjects["subject"].tolist() == ["P1", "P2", "P10"]
+    assert ["lines of subjects skipped as notes", "5"] in cohort.describe().to_numpy().tolist()
+
+
+def test_excel_in_german(load):
+    text = (
+        "id;day;rna;cd4;tot;art\r\n1;15.01.2024;1.250.000;#NV;WAHR;15.01.2024\r\n"
+        "2;03.02.2024 12:00;1.200;1.050,5;FALSCH;01.02.2024\r\n"
+    )
+    cohort = load(text, cd4="cd4", event="tot", start="art")
+    assert cohort.visits["time"].tolist() == [0, 2.5]
+    assert (10 ** cohort.visits["log10_viral_load"]).tolist() == pytest.approx([1_250_000, 1200])
+    assert cohort.visits["cd4"].dropna().tolist() == [1050.5]
+    assert cohort.subjects["event"].tolist() == [True, False]
+
+
+def test_accents_stored_either_way_are_one_level(load):
+    cohort = load("id,day,rna,Re\u0301gion\na,0,900,Zu\u0308rich\nb,0,800, Zürich\n")
+    assert cohort.covariate("région").tolist() == ["Zürich", "Zürich"]
 
 
 def test_a_logarithm_has_no_thousands(load):
@@ -103,7 +172,9 @@ def join(in_visits, in_subjects, **keywords):
     return Cohort(visits, subjects, time_unit="day", **keywords)
 
 
-@pytest.mark.parametrize("ids", [[2, 1], ["2", " 1"], ["2.0", "1.0"], pd.Categorical([2, 1])])
+@pytest.mark.parametrize(
+    "ids", [[2, 1], ["2", " 1"], ["2.0", "1.0"], ["2e+00", "1.00E+00"], pd.Categorical([2, 1])]
+)
 def test_floats_and_integers_are_the_same_subjects(ids):
     assert join([1.0, 2.0], ids).subjects.to_dict("list") == {"subject": ["1", "2"], "arm": [1, 0]}
 
@@ -133,6 +204,7 @@ def times(visits, start, time_unit="day", **keywords):
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d%b%Y"),
         *("%d-%b-%y", "%B %d, %Y", "%Y-%m-%dT00:00:00+02:00", "%m/%d/%Y 12:00:00 AM"),
+        *("%Y年%m月%d日", "%Y. %m. %d.", "%d.%m.%Y.", "%d%b%Y:00:00:00"),
     ],
 )
 def test_dates(form):
@@ -163,6 +235,7 @@ def test_the_order_of_day_and_month_is_never_guessed():
         (["2024-02-30"], "2024-01-01", "day", "not a date"),
         ([0, 7], "2024-01-01", "day", "both as dates or both as numbers"),
         ([45_300, 45_307], 45_300, "week", "day numbers"),
+        ([23_400, 23_407], 23_400, "week", "day numbers"),
         ([0, 365], 0, "year", "more than 100 years"),
         (["0", "week 2"], 0, "day", "not a number"),
     ],

@@ -107,11 +107,13 @@ def test_importing_loads_nothing_heavy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.fixture(params=["frame", "file"])
+@pytest.fixture(params=["frame", "original", "file"])
 def load(request, real_data, tmp_path):
-    """A real data set as it is returned, or saved as CSV."""
+    """A real data set as it is returned, as it was published, or saved as CSV."""
 
     def load(name):
+        if request.param == "original":
+            return real._locate(next(file for file in real._FILES if file.startswith(f"{name}.")))
         table = getattr(datasets, name)()
         if request.param == "frame":
             return table
