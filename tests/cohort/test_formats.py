@@ -297,6 +297,14 @@ def test_a_workspace_with_several_tables(tmp_path):
     with pytest.raises(DataError, match=r"any data frame of 'old', 'new'.*sheet="):
         Cohort(path, **ROLES)
     assert len(Cohort(path, **ROLES, sheet="new").visits) == 3
+    # rdata cannot convert a function, which need not stop a table beside it.
+    end = struct.pack(">i", 254)
+    function = struct.pack(">ii", 1027, 253) + end + r([1.0])
+    frame = r([r([7])], names=["subject"], class_=["data.frame"])
+    named = [struct.pack(">ii", 1026, 1) + r_text(name) for name in "fd"]
+    start = b"RDX2\nX\n" + struct.pack(">iii", 2, 0x40400, 0x20300)
+    path.write_bytes(start + named[0] + function + named[1] + frame + end)
+    assert Cohort(subjects=path).subjects["subject"].tolist() == ["7"]
     rdata.write_rda(path, {"n": np.ones(2)})
     with pytest.raises(DataError, match="holds no data frame"):
         Cohort(path, **ROLES)

@@ -1,13 +1,14 @@
 """R data: one object (.rds) or a workspace (.rda, .RData)."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import rdata
+from dateutil.tz import tzlocal
 
 from bayeshiv.cohort.formats.layout import check_names_differ
 from bayeshiv.cohort.formats.request import Request, check_shape
@@ -37,19 +38,36 @@ def read_r(request: Request) -> Table:
         parsed = rdata.parser.parse_data(data, altrep_constructor_dict=_sequences(request))
         encoding = request.encoding or parsed.extra.encoding or "utf-8"
         try:
-            found = rdata.conversion.convert(parsed, _CLASSES, default_encoding=encoding)
+            frames = {
+                name or request.sheet or "": rdata.conversion.convert(
+                    item, _CLASSES, default_encoding=encoding
+                )
+                for name, item in _data_frames(parsed.object, encoding)
+            }
         except UserWarning:
             raise DataError(
                 f"{request.path.name} holds text that is not {encoding}. Name the encoding of the "
                 'computer that saved it, as in encoding="cp1252".'
             ) from None
-        objects = found if isinstance(found, Mapping) else {request.sheet or "": found}
-        frames = {str(name): item for name, item in objects.items() if isinstance(item, _Frame)}
         frame = frames[request.choose({k: v.names for k, v in frames.items()}, "data frame")]
         check_names_differ(frame.names, request.name)
         columns = {name: _column(frame.columns[name]) for name in frame.names}
     kept = {name: column for name, column in columns.items() if column is not None}
     return stored_table(list(kept), list(kept.values()), request)
+
+
+def _data_frames(saved: Any, encoding: str) -> Iterator[tuple[str, Any]]:
+    """The data frames by name. The rest of a workspace may be more than rdata can convert."""
+
+    def pairs(node: Any) -> Iterator[tuple[str, Any]]:
+        while node is not None and node.info.type.name == "LIST":
+            yield rdata.conversion.convert(node.tag, default_encoding=encoding), node.value[0]
+            node = node.value[1]
+
+    for name, item in pairs(saved) if saved.info.type.name == "LIST" else [("", saved)]:
+        classes = dict(pairs(item.attributes)).get("class")
+        if classes is not None and "data.frame" in rdata.conversion.convert(classes):
+            yield name, item
 
 
 def _sequences(request: Request) -> dict[bytes, Callable[[Any], Any]]:
@@ -95,8 +113,10 @@ def _date(values: Any, _: Attributes) -> Column:
 
 
 def _datetime(values: Any, attributes: Attributes) -> Column:
-    zone = next(iter(attributes.get("tzone", [])), "") or "UTC"
-    return Column(_moments(_series(values)).dt.tz_localize("UTC").dt.tz_convert(str(zone)))
+    """Without a zone of its own, R shows a time in that of the computer."""
+    zone = str(next(iter(attributes.get("tzone", [])), "")) or tzlocal()
+    moments = _moments(_series(values)).dt.tz_localize("UTC").dt.tz_convert(zone)
+    return Column(moments.dt.tz_localize(None))
 
 
 def _moments(seconds: pd.Series) -> pd.Series:
