@@ -51,9 +51,7 @@ def test_paths_are_relative_to_the_file_and_a_window_may_be_open(read, tmp_path)
     assert cohort.visits["below"].tolist() == [False, True]
 
 
-@pytest.mark.parametrize(
-    "name", ["viral-decay", "viral-rebound", "joint-survival", "failure-risk", "additive-quantile"]
-)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(MODELS.glob("*.toml"))])
 def test_the_commented_lines_of_an_example_work(read, tmp_path, name):
     lines = (MODELS / f"{name}.toml").read_text("utf-8").splitlines()
     lines = [line for line in lines if not line.startswith("dataset")]

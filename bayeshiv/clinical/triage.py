@@ -6,7 +6,7 @@ that exceeds a cut-off, which is to say if a lower prediction bound lies above t
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,10 +62,8 @@ class Visits:
 
     @cached_property
     def evidence(self) -> np.ndarray:
-        """What each result adds to the precision of the effects, and to their weighted sum."""
-        (a, b), residual = self.loading, self.result - self.mean
-        sums = np.array([a * a, a * b, b * b, a * residual, b * residual]) / self.noise
-        return np.where(np.isnan(residual), 0, sums)
+        residual = self.result - self.mean
+        return np.where(np.isnan(residual), 0, evidence(self.loading, residual, self.noise))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,13 @@ class Decisions:
     test: np.ndarray
 
 
-def learned(loading: np.ndarray, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def evidence(loading: Any, residual: Any, noise: Any) -> list[Any]:
+    """What a result adds to the precision of the effects, and to their weighted sum."""
+    a, b = loading
+    return [x / noise for x in (a * a, a * b, b * b, a * residual, b * residual)]
+
+
+def learned(loading: Any, evidence: Any) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of a patient's own part of a forecast, given summed `evidence`."""
     (a, b), (aa, ab, bb, ar, br) = loading, evidence
     determinant = (1 + aa) * (1 + bb) - ab * ab
@@ -128,14 +132,27 @@ def low_weights(visits: Visits) -> np.ndarray | None:
     return weights
 
 
+def shortfall(visits: Visits, weights: np.ndarray, max_miss: float) -> float:
+    """The factor by which the low counts fall short of certifying the rate; 1 or less if none.
+
+    The rate must allow for one more patient with as many low counts as anyone, all of them missed.
+    """
+    most = np.bincount(visits.patient, weights).max(initial=0)
+    return float((1 - max_miss) * most / (max_miss * weights.sum())) - 1e-9 if most else np.inf
+
+
 def allowance(visits: Visits, weights: np.ndarray, max_miss: float, certified: bool) -> float:
     """How many low counts the learning sample may miss.
 
-    A `certified` rule leaves room for one more patient, who has as many low counts as anyone and
-    has them all missed. That is conformal risk control (Angelopoulos et al. 2024) by patient.
+    A `certified` rule leaves room for one more patient, who does as badly as the worst one. That
+    is conformal risk control by patient, with the worst loss seen in place of a known bound.
     """
-    worst = np.bincount(visits.patient, weights).max(initial=0) * certified
-    return float(max_miss * weights.sum() - (1 - max_miss) * worst) + 1e-9
+    allowed = float(max_miss * weights.sum()) + 1e-9
+    if not certified:
+        return allowed
+    spared = ~replay(visits, tuned(visits, weights, allowed, False), None).test
+    worst = np.bincount(visits.patient, weights * (spared - max_miss)).max()
+    return max(allowed - max(worst, 1 - max_miss), 0)
 
 
 def _lowest_cutoff(scores: np.ndarray, weights: np.ndarray, allowed: float) -> float:
@@ -150,7 +167,7 @@ def tuned(visits: Visits, weights: np.ndarray, allowed: float, update: bool) -> 
     The first holds if no result ever comes back. Given that, the other holds if the tested visits
     get a result, and also if all do.
     """
-    if allowed < 0 or not (low := weights > 0).any():
+    if not (low := weights > 0).any():
         return TEST_ALL
     first = _lowest_cutoff(replay(visits, TEST_ALL, None).score[low], weights[low], allowed)
     if not update:

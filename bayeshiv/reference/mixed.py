@@ -93,6 +93,24 @@ def fit_mixed(
     )
 
 
+def fit_linear(value: Array, fixed: Array) -> MixedFit:
+    """The same by REML with no subject effects, which is least squares."""
+    freedom = len(value) - fixed.shape[1]
+    if freedom < 1 or not independent(fixed):
+        raise ValueError("The columns of a design are collinear, or there are too few rows.")
+    inverse = np.linalg.pinv(fixed)
+    variance, unscaled = (
+        np.sum((value - fixed @ (inverse @ value)) ** 2) / freedom,
+        inverse @ inverse.T,
+    )
+    deviance = freedom * (1 + np.log(2 * np.pi * variance)) - np.linalg.slogdet(unscaled).logabsdet
+    size, none = fixed.shape[1] + 1, np.empty((0, 0))
+    return MixedFit(
+        inverse @ value, variance * unscaled, none, math.sqrt(variance), none,
+        -deviance / 2, deviance + 2 * size, deviance + math.log(freedom) * size, True,
+    )  # fmt: skip
+
+
 def independent(design: Array) -> bool:
     """Whether the columns are linearly independent, whatever their units."""
     norms = np.linalg.norm(design, axis=0)

@@ -15,7 +15,7 @@ from bayeshiv.families.triage.joining import TriageDesign
 from bayeshiv.families.triage.rule import Rule
 from bayeshiv.parallel import Workers
 from bayeshiv.progress import progress_bar
-from bayeshiv.reference.mixed import MixedFit, fit_mixed
+from bayeshiv.reference.mixed import MixedFit, fit_linear, fit_mixed
 from bayeshiv.resampling.replicates import in_batches
 from bayeshiv.results import Estimate
 
@@ -31,7 +31,9 @@ def _arrays(design: TriageDesign) -> Arrays:
 
 def _fit(arrays: Arrays, count: int) -> tuple[MixedFit, np.ndarray]:
     """The fit, and its `count` spreads."""
-    fit = fit_mixed(*arrays, diagonal=count < 4, reml=True)
+    fit = (
+        fit_mixed(*arrays, diagonal=count < 4, reml=True) if count > 1 else fit_linear(*arrays[:2])
+    )
     sds = np.sqrt(fit.covariance.diagonal())
     rho = [fit.covariance[0, 1] / max(sds.prod(), 1e-300)] if count == 4 else []
     return fit, np.array([fit.sigma, *sds, *np.clip(rho, -1, 1)])
@@ -86,7 +88,10 @@ def estimate(
         "problems": ["The likelihood's maximum was not found."] * (not fit.converged)
         + too_many_failed(resampled.failed, replicates),
         "stages": pd.DataFrame(stages, pd.Index(["REML"], name="model")),
-        "effects": pd.DataFrame(fit.effects, pd.Index(design.subjects, name="subject"), effects),
+        "effects": pd.DataFrame(
+            dict(zip(effects, fit.effects.T, strict=True)),
+            pd.Index(design.subjects, name="subject"),
+        ),
     }
 
 

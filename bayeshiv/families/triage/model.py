@@ -121,6 +121,7 @@ class CD4Triage(Family[TriageFit]):
 
     def _finished(self, fit: TriageFit, design: TriageDesign) -> TriageFit:
         vars(fit)["design"] = design
+        _ = fit.rule  # Tuned now, so that any refusal comes from `fit`.
         return fit
 
     def _maximise(

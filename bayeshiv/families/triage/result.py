@@ -104,7 +104,8 @@ class TriageFit(Triage, Fit):
         for by in ("time", *filter(None, groupings)):
             check = self.performance(by)
             table = by_quantity(check.table.loc[:, ["miss_rate", "saved"], :])
-            yield Exhibit(check.title, check.sentence, table, check.plot())
+            findings = [self.performance().sentence] * (by == "time")
+            yield Exhibit(check.title, check.sentence, table, check.plot(), findings=findings)
         if self.rule.reason:
             return
         text = "What other targets for the miss rate would spare, on the fitted cohort."

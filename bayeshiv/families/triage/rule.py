@@ -58,10 +58,8 @@ class Rule:
         terms, inputs, unsure = self.terms, dict(records.inputs), {}
         coefficients = self.coefficients if coefficients is None else coefficients
         for name in terms.marker_inputs:
-            given, centre = records.inputs[name], terms.centres[name]
-            if not terms.trusted(name, given).all():
-                inputs[name] = np.where(np.isnan(given), centre, given.clip(*terms.ranges[name]))
-                unsure[name] = np.where(np.isnan(given), centre + terms.spreads[name], given)
+            if not terms.trusted(name, records.inputs[name]).all():
+                inputs[name], unsure[name] = terms.stand_ins(name, records.inputs[name])
         matrix, noise = terms.matrix(inputs), np.full(len(records.time), self.spreads[0] ** 2)
         for name, other in unsure.items():
             noise += np.vecdot(terms.matrix(inputs | {name: other}) - matrix, coefficients) ** 2
@@ -96,15 +94,16 @@ class Rule:
                 "known. Add audit tests, or a period in which every visit was tested"
             )
             return replace(self, cutoffs=TEST_ALL, reason=reason)
+        short, low = triage.shortfall(visits, weights, max_miss), weights > 0
+        if short > 1 and (certified or not low.any()):
+            reason = (
+                f"{low.sum():,} low counts, from {len(np.unique(visits.patient[low])):,} patients, "
+                f"are too few to certify a miss rate of {100 * max_miss:.3g}%"
+            )
+            more = f"; about {np.ceil(short * low.sum()):.0f} would do" if low.any() else ""
+            return replace(self, cutoffs=TEST_ALL, reason=reason + more)
         allowed = triage.allowance(visits, weights, max_miss, certified)
-        cutoffs, low = triage.tuned(visits, weights, allowed, self.update), weights > 0
-        count, needed = low.sum(), low.sum() * (1 - allowed / max_miss / (weights.sum() or 1))
-        reason = (
-            f"{count:,} low counts, from {len(np.unique(visits.patient[low])):,} patients, are too "
-            f"few to certify a miss rate of {100 * max_miss:.3g}%"
-            + (f"; about {np.ceil(needed):.0f} would do" if count else "")
-        )
-        return replace(self, cutoffs=cutoffs, reason=reason * (cutoffs == TEST_ALL))
+        return replace(self, cutoffs=triage.tuned(visits, weights, allowed, self.update), reason="")
 
 
 def learning_visits(rule: Rule, design: TriageDesign, problem: gaussian.Problem | None) -> Visits:

@@ -64,15 +64,12 @@ class Records:
         )
 
 
-def _numbers(name: str, column: pd.Series) -> np.ndarray:
-    if not (pd.api.types.is_numeric_dtype(column) or column.isna().all()):
-        raise DataError(
-            f"The marker {name!r} must hold numbers. List its codes for no value in the cohort's "
-            "missing=, or turn a category into columns of 0 and 1."
-        )
-    values = column.to_numpy(float, na_value=np.nan)
-    if np.isinf(values).any():
-        raise DataError(f"The marker {name!r} has infinite values. Correct them or empty them.")
+def _marker(cohort: Cohort, name: str) -> np.ndarray:
+    """A cohort spreads a subject's only value over their visits, but a marker is of one day."""
+    cells = cohort.visit_column(name, numeric=True)
+    values = cells.to_numpy(float, copy=True, na_value=np.nan)
+    if cells.name in cohort.visits:
+        values[: len(cohort.visits)][cohort.visits[cells.name].isna()] = np.nan
     return values
 
 
@@ -99,8 +96,11 @@ def read(
         rows = rows[near & ~np.isnan(values)]
         last = rows[rows["days"] == rows.groupby("patient")["days"].transform("max")]
         found = last.groupby("patient")["value"].mean().reindex(range(len(subjects))).to_numpy()
-        given = found if column is None else _numbers(column, cohort.covariate(column))
-        return np.where(np.isnan(given), found, given)[patient]
+        if column is None:
+            return found[patient]
+        cohort.covariate(column)  # Refuses one that varies within a subject.
+        given = cohort.visit_column(column, numeric=True).to_numpy(float, na_value=np.nan)
+        return np.where(np.isnan(given), found[patient], given)
 
     cd4 = timeline.reindex(columns=["cd4"])["cd4"].to_numpy(float)
     stretch = days_in(cohort.time_unit) / days_in(time_unit or cohort.time_unit)
@@ -110,7 +110,7 @@ def read(
     for marker in markers:
         if cohort.keyword_of(marker) in ("cd4", "sqrt_cd4", "time", "subject"):
             raise DataError(f"{marker!r} cannot be a marker: it is the CD4 count, time or subject.")
-        inputs[marker] = _numbers(marker, cohort.visit_column(marker))
+        inputs[marker] = _marker(cohort, marker)
         inputs[at_baseline(marker)] = baseline(inputs[marker], own.get(marker))
     return Records(subjects.to_numpy(object), patient, cd4, treated.to_numpy(), inputs)
 
