@@ -19,7 +19,10 @@ settings.load_profile("repeatable")
 @pytest.fixture(scope="session", autouse=True)
 def temporary_cache(tmp_path_factory):
     """A run leaves nothing in the user's cache, and starts cold unless a folder is named."""
-    folder = os.environ.get("BAYESHIV_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    run = tmp_path_factory.getbasetemp()
+    # Each of xdist's workers has a folder of its own within the run's, and they share the cache.
+    run = run.parent if "PYTEST_XDIST_WORKER" in os.environ else run
+    folder = os.environ.get("BAYESHIV_TEST_CACHE") or run / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BAYESHIV_CACHE", str(folder))
         yield
