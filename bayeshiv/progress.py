@@ -36,7 +36,8 @@ def progress_bar(shown: bool) -> Iterator[Report]:
     label = TextColumn("{task.description}", markup=False)
     columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     # Rich needs ipywidgets to animate in a notebook, so there the bar is drawn as plain text.
-    if console.is_jupyter:
+    if notebook := console.is_jupyter:
         console = Console(stderr=True, force_jupyter=False)
-    with Progress(*columns, console=console) as bar:
+    # A notebook's file keeps every frame.
+    with Progress(*columns, console=console, refresh_per_second=1 if notebook else 10) as bar:
         yield _Bar(bar, bar.add_task("", total=1.0))

@@ -72,9 +72,8 @@ def _sceptical(fit: Any, priors: Priors) -> Priors:
     return found
 
 
-def _built_in(fit: Any) -> dict[str, Priors]:
+def _built_in(fit: Any, priors: Priors) -> dict[str, Priors]:
     """Each with only the priors that it changes."""
-    priors = fit.model.priors_on(fit.cohort)
     sets = {
         "tighter": {name: scaled(prior, 0.5) for name, prior in priors.items()},
         "wider": {name: scaled(prior, 2) for name, prior in priors.items()},
@@ -84,12 +83,12 @@ def _built_in(fit: Any) -> dict[str, Priors]:
     return {key: {n: x for n, x in own.items() if x != priors[n]} for key, own in sets.items()}
 
 
-def chosen_sets(fit: Any, given: Any) -> dict[str, Priors]:
-    """By name, the priors that each set changes. A slip in one is refused before any sampling."""
+def chosen_sets(fit: Any, before: Priors, given: Any) -> dict[str, Priors]:
+    """By name, what each set changes of the priors `before`. A slip costs no sampling."""
     if given is None:
-        return {name: priors for name, priors in _built_in(fit).items() if priors}
+        return {name: priors for name, priors in _built_in(fit, before).items() if priors}
     if isinstance(given, list | tuple) and given:
-        sets = chosen_sets(fit, None)
+        sets = chosen_sets(fit, before, None)
         for name in given:
             if name not in list(sets):
                 raise DataError(
@@ -103,7 +102,7 @@ def chosen_sets(fit: Any, given: Any) -> dict[str, Priors]:
             'priors holds named sets, such as {"doubtful": {"age": bh.Prior("Normal", mu=0, '
             'sigma=0.1)}}, or lists built-in ones, such as ["tighter", "wider"].'
         )
-    sets, before = {}, fit.model.priors_on(fit.cohort)
+    sets = {}
     for name, changes in given.items():
         if not isinstance(name, str) or name == MAIN:
             raise DataError(f"Name a set of priors with any text but {MAIN!r}, not {name!r}.")

@@ -94,7 +94,7 @@ def _refit(cohort: Any, by: Sequence[str | None], job: tuple[Any, dict[str, Any]
 
 
 def sensitivity(
-    fit: Fit,
+    fit: Any,
     priors: Mapping[str, Mapping[str, Any]] | Sequence[str] | None = None,
     *,
     quick: bool = False,
@@ -132,15 +132,15 @@ def sensitivity(
     ----------
     Kallioinen, Paananen, Bürkner and Vehtari (2024), Statistics and Computing 34, 57.
     """
-    if not isinstance(fit, Fit):
+    if not hasattr(fit, "idata"):
         raise DataError(f"sensitivity takes the result of model.fit, not a {type(fit).__name__}.")
     check_workers(workers)
     # It refuses a fit that was altered after sampling, which no refit would resemble.
     fit.comparable()
-    sets, groups = chosen_sets(fit, priors), groupings(fit) if by is None else [by]
     if by == "subject":
         raise DataError("A check names no subject. Give a covariate for by, or leave it out.")
-    models = {name: fit.model.with_priors(changes) for name, changes in sets.items()}
+    in_force, groups = fit.model.priors_on(fit.cohort), groupings(fit) if by is None else [by]
+    sets, settings = chosen_sets(fit, in_force, priors), _settings(fit)
     with (
         progress_bar(progress) as report,
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
@@ -150,11 +150,15 @@ def sensitivity(
         outcomes: dict[Any, Outcome] = {
             MAIN: Outcome("", main, "; ".join(fit.convergence.problems()))
         }
-        for name, model in models.items() if quick and fit.converged else ():
+        for name, changes in sets.items() if quick and fit.converged else ():
             with suppress(Unreliable):
-                outcomes[name] = Outcome(REWEIGHTED, Conclusions.of(reweighted(fit, model), groups))
-        settings = _settings(fit)
-        jobs: dict[Any, Any] = {n: (x, settings) for n, x in models.items() if n not in outcomes}
+                other = reweighted(fit, in_force, changes)
+                outcomes[name] = Outcome(REWEIGHTED, Conclusions.of(other, groups))
+        jobs: dict[Any, Any] = {
+            name: (fit.model.with_priors(changes), settings)
+            for name, changes in sets.items()
+            if name not in outcomes
+        }
         if jobs and main.decisions is not None:
             # Patients near a cut-off turn with the seed alone, and that is the yardstick.
             jobs[None] = fit.model, settings | {"seed": settings["seed"] + 1}

@@ -17,6 +17,7 @@ from bayeshiv.families.quantile.summaries import between_subjects
 from bayeshiv.families.quantiles import GROUP
 from bayeshiv.families.risk.posterior import imputation_of
 from bayeshiv.families.risk.result import RiskFit
+from bayeshiv.graph.priors import Prior
 from bayeshiv.resampling.importance import Reweighting, Unreliable
 from bayeshiv.results import Fit
 from bayeshiv.results.convergence import LEAST_ESS
@@ -34,9 +35,9 @@ def effective_size(fit: Fit) -> Any:
     return ess.clip(upper=LEAST_ESS) if GROUP in fit.idata.children else ess
 
 
-def reweighted(fit: Fit, model: Any) -> Fit:
-    """As if `model`, which differs in its priors alone, had been fitted. May raise `Unreliable`."""
-    old, new = fit.model.priors_on(fit.cohort), model.priors_on(fit.cohort)
+def reweighted(fit: Any, old: Mapping[str, Prior], changes: Mapping[str, Prior]) -> Fit:
+    """As if it had been fitted with these `changes` to its `old` priors. May raise `Unreliable`."""
+    model, new = fit.model.with_priors(changes), {**old, **changes}
     stages = fit.design.stages if hasattr(fit.design, "stages") else _own_stage(fit.design)
     groups = _groups(fit, Reweighting(old, new, stages, effective_size(fit).min()))
     idata = fit.idata.copy()
@@ -44,7 +45,7 @@ def reweighted(fit: Fit, model: Any) -> Fit:
         idata[name] = group
     made = replace(fit, model=model, idata=idata)
     # Priors do not change the design, which may have taken imputations to make.
-    vars(made)["design"] = fit.design
+    vars(made).update(design=fit.design, parameters=fit.parameters)
     return made
 
 

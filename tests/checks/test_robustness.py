@@ -85,7 +85,7 @@ def test_shrinkage_is_reweighted_by_its_global_scale_or_replaced_by_a_refit(coho
     assert quick.loc["x", "method"].tolist() == ["", "reweighted", "refit"]
     assert quick.loc[("shrinkage", "harder"), "shift"] < -0.3
     assert (quick["shift"] - slow["shift"]).abs().max() < 0.15
-    assert list(chosen_sets(fit, None)["sceptical"]) == ["shrinkage"]
+    assert list(chosen_sets(fit, fit.model.priors_on(small), None)["sceptical"]) == ["shrinkage"]
 
 
 def test_a_prior_that_the_data_outweigh_passes(decay):
