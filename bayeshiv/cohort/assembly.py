@@ -10,7 +10,7 @@ from bayeshiv.cohort import mistyped, nonmem
 from bayeshiv.cohort.codes import blank_missing_codes
 from bayeshiv.cohort.covariates import subject_columns, typed
 from bayeshiv.cohort.options import SUBJECT_ROLES, VISIT_ROLES, Options, as_list, flag_column
-from bayeshiv.cohort.reading import FILE_KEYWORDS, Source, empty_rows, read_table
+from bayeshiv.cohort.reading import Source, empty_rows, read_by_keywords
 from bayeshiv.cohort.subjects import Roster, subject_roles
 from bayeshiv.cohort.summary import unassigned_notes
 from bayeshiv.cohort.table import Table, hint
@@ -88,6 +88,7 @@ def assemble(
         "roles": roles,
         "given_as": given_as,
         "doubted": doubted,
+        "decimal": options.decimal,
         "origins": {keyword: list(dict.fromkeys(names)) for keyword, names in origins.items()},
         "notes": [list(note) for note in dict.fromkeys(map(tuple, notes))],
     }
@@ -95,9 +96,7 @@ def assemble(
 
 
 def _prepare(source: Source, name: str, options: Options, left_out: list[pd.DataFrame]) -> Table:
-    keywords = {keyword: getattr(options, keyword) for keyword in FILE_KEYWORDS}
-    keywords["nonmem"] = options.nonmem and name != "subjects"
-    table = read_table(source, name, options.subject or "subject", options.decimal, **keywords)
+    table = read_by_keywords(source, name, vars(options))
     table.column(options.subject, "subject")
     if table.lines is None:
         empty = empty_rows(table.frame)
@@ -105,7 +104,7 @@ def _prepare(source: Source, name: str, options: Options, left_out: list[pd.Data
             raise DataError(f"The {name} table has only empty rows.")
         left_out.append(_left_out(table, empty, "empty row", None))
         table = table.take(~empty)
-    if keywords["nonmem"]:
+    if options.nonmem and name != "subjects":
         comments = nonmem.commented_out(table, options)
         left_out.append(_left_out(table, comments, "commented out", None))
         table = table.take(~comments)
@@ -195,10 +194,10 @@ def _doubted(
     doubted = {}
     for column in table.frame.columns.difference(list(_assigned(table, options).values()), False):
         name, labelled = renames.get(column) or column, column in table.codes
-        remark, serious = mistyped.doubt(others[name], labelled)
+        remark, serious = mistyped.doubt(others[name], table, labelled, options)
         if remark:
             notes.append([f"column {name!r} is read as text", remark])
-        if serious and "covariates" not in as_list(options.confirm):
+        if serious:
             doubted[name] = labelled
     return doubted
 

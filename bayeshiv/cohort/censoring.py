@@ -22,9 +22,7 @@ def viral_loads(
     flagged_above = _flagged(table, options.above, "above", options)
     plausibility.check_viral_scale(table, column, values, side, options)
     plausibility.check_dose_rows(table, column, ~np.isnan(values) | (side != 0), options)
-    logs = values if log10 else np.log10(values)
-    with np.errstate(over="ignore"):
-        copies = 10**values if log10 else values
+    logs = values.copy() if log10 else np.log10(values)
 
     below, above = flagged_below | (side < 0), flagged_above | (side > 0)
     table.refuse(
@@ -57,10 +55,15 @@ def viral_loads(
 
     # A bound written in the cell is the assay's own. A flagged number may be a stand-in, such as
     # half the limit, so it counts only where it is the weaker claim.
-    own = np.where(on_lower, limit, np.where(on_upper, upper_limit, copies))
-    written = (side != 0) & ~np.isnan(own)
-    limit = np.where(below, np.where(written, own, np.fmax(own, limit)), limit)
-    upper_limit = np.where(above, np.where(written, own, np.fmin(own, upper_limit)), upper_limit)
+    at = np.flatnonzero(below | above)
+    with np.errstate(over="ignore"):
+        copies = 10 ** values[at] if log10 else values[at]
+    own = np.where(on_lower[at], limit[at], np.where(on_upper[at], upper_limit[at], copies))
+    written = (side[at] != 0) & ~np.isnan(own)
+    limit, upper_limit = limit.copy(), upper_limit.copy()
+    for bound, censored, weaker in ((limit, below, np.fmax), (upper_limit, above, np.fmin)):
+        claimed = np.where(written, own, weaker(own, bound[at]))
+        bound[at] = np.where(censored[at], claimed, bound[at])
     table.refuse(
         column,
         below & np.isnan(limit),
@@ -71,8 +74,10 @@ def viral_loads(
         above & np.isnan(upper_limit),
         "above a limit that is not known. Give upper_limit=, in copies/mL.",
     )
-    plausibility.check_own_limits(table, column, below & (limit == copies), limit, options)
-    logs = logs.copy()
+    for bound, censored in ((limit, below), (upper_limit, above)):
+        at_own_value = np.zeros(len(table), bool)
+        at_own_value[at] = bound[at] == copies
+        plausibility.check_own_limits(table, column, censored & at_own_value, bound, options)
     logs[below], logs[above] = np.log10(limit[below]), np.log10(upper_limit[above])
     return {
         "log10_viral_load": logs,
@@ -84,7 +89,7 @@ def viral_loads(
 
 
 def _log10(limit: np.ndarray) -> np.ndarray:
-    """One value where all rows share it, as they usually do, since a logarithm of NaN is slow."""
+    """One value where all rows share it, as they usually do."""
     shared = (limit == limit[:1]).all() or np.isnan(limit).all()
     return np.log10(limit[:1] if shared else limit)
 

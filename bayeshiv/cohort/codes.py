@@ -52,7 +52,8 @@ def identifiers(table: Table, column: str) -> tuple[np.ndarray, pd.Series]:
     table.refuse(
         column,
         (text == "").to_numpy()[codes],
-        "no subject. Fill in the identifier on every row, or remove the rows.",
+        "no subject. Fill in the identifier on every row, and remove any row that is not "
+        "data, such as one of units.",
     )
     table.refuse(
         column,

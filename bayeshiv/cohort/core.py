@@ -283,7 +283,8 @@ class Cohort:
         if not numeric:
             return cells
         rows = tables[0].index.append([table.index for table in tables[1:]])
-        return mistyped.as_numbers(cells.set_axis(rows), column, "visits").set_axis(cells.index)
+        decimal = self._settings.get("decimal")
+        return mistyped.as_numbers(cells.set_axis(rows), column, decimal).set_axis(cells.index)
 
     def keep_columns(self, names: Iterable[str]) -> Self:
         """This cohort with only its role columns and the named covariates.

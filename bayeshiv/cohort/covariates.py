@@ -8,13 +8,16 @@ from bayeshiv.cohort.numerals import is_digits, parse_numbers
 from bayeshiv.cohort.subjects import Roster, per_subject
 from bayeshiv.cohort.table import Table, distinct_text, fold, is_number
 
+# Numbers with more distinct values than this are measurements and not codes.
+MOST_CODES = 10
 _SAMPLE_ROWS = 2000
 
 
 def typed(table: Table, column: str, decimal: str | None, convert: bool) -> pd.Series:
     """A column as numbers if every cell is one, and a file's text without stray spaces.
 
-    Text such as "1" and "2" in a table that has types of its own is a factor, unless `convert`.
+    In a table with types of its own, text such as "01" or "0.5" names a level, unless `convert`
+    or there are too many fractions for that.
     """
     cells, from_file = table.frame[column], table.lines is not None
     if is_number(cells):
@@ -33,7 +36,7 @@ def typed(table: Table, column: str, decimal: str | None, convert: bool) -> pd.S
         values, twofold = parse_numbers(text, table, decimal)
         readable = not (np.isnan(values) & filled).any() and not twofold.any()
         mixed = cells.dtype == object and pd.api.types.infer_dtype(cells) != "string"
-        if readable and (convert or mixed or not is_digits(words).all()):
+        if readable and (convert or mixed or (~is_digits(words)).sum() > MOST_CODES):
             return _whole(pd.Series(values[codes]))
     if not from_file:
         return cells

@@ -11,6 +11,8 @@ from bayeshiv.cohort.table import Table, distinct_text, is_number
 # A count reaches the thousands and a logarithm or root never does, which can settle "1,200".
 Size = Literal["count", "small", "any"]
 
+NOT_A_NUMBER = "not a number. Correct it, or if it means no value, list it in missing=."
+
 _ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}
 _SPACES = "[ '’\u00a0\u202f\u2009]"
 _SPACED = rf"[+-]?[0-9]{{1,3}}(?:{_SPACES}[0-9]{{3}})+(?:[.,][0-9]+)?"
@@ -130,9 +132,5 @@ def numbers(table: Table, column: str, decimal: str | None, size: Size = "any") 
         refuse_twofold(table, column, twofold[codes])
         unread = (np.isnan(values) & (text != "").to_numpy())[codes]
         values = values[codes]
-    table.refuse(
-        column,
-        unread,
-        "not a number. Correct it, or if it means that there is no value, list it in missing=.",
-    )
+    table.refuse(column, unread, NOT_A_NUMBER)
     return values

@@ -17,9 +17,6 @@ from bayeshiv.errors import DataError
 
 type Source = pd.DataFrame | str | os.PathLike[str]
 
-# The keywords of a cohort that `read_table` takes as they are.
-FILE_KEYWORDS = ("time", "encoding", "sheet", "use_codes", "nonmem")
-
 # Each names a module of `formats`, imported only when needed. Any other file is taken for text.
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm"], "excel"),
@@ -61,6 +58,15 @@ def read_table(
         raise DataError(f"The {name} table has no rows.")
     check_shape(f"The {name} table", *table.frame.shape)
     return table
+
+
+def read_by_keywords(source: Source, name: str, keywords: Mapping[str, Any]) -> Table:
+    """Read one table as a cohort with these keywords does."""
+    given = {key: keywords.get(key) for key in ("time", "encoding", "sheet", "use_codes")}
+    nonmem = keywords.get("nonmem")
+    subject = keywords.get("subject") or ("ID" if nonmem else "subject")
+    given["nonmem"] = nonmem and name != "subjects"
+    return read_table(source, name, subject, keywords.get("decimal"), **given)
 
 
 def empty_rows(frame: pd.DataFrame) -> np.ndarray:

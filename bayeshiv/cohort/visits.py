@@ -107,9 +107,10 @@ def _measurements(roster: Roster, whole: Table, usable: np.ndarray) -> dict[str,
     if options.viral_column or options.limit is not None or options.upper_limit is not None:
         limit, upper = (_rows(_limit(roster, whole, k), usable) for k in ("limit", "upper_limit"))
         check_limits(limit, upper, options)
-        columns = {"limit": limit, "upper_limit": upper}
         if options.viral_column:
             columns = viral_loads(table, limit, upper, options)
+        else:
+            columns = {"limit": limit.copy(), "upper_limit": upper.copy()}
     if name := options.cd4_column:
         optional = table.name == "rebound" and "visits" in roster.tables
         if table.find(name) or not optional:
@@ -126,7 +127,7 @@ def _limit(roster: Roster, table: Table, keyword: str) -> np.ndarray:
     options = roster.options
     given = getattr(options, keyword)
     if not isinstance(given, str):
-        return np.full(len(table), np.nan if given is None else float(given))
+        return np.broadcast_to(np.nan if given is None else float(given), len(table))
 
     def read(source: Table, column: str) -> np.ndarray:
         values = numbers(source, column, options.decimal, "count")

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from bayeshiv.cohort import Cohort
-from bayeshiv.cohort.options import flag_column
-from bayeshiv.cohort.reading import read_table
+from bayeshiv.cohort.options import as_list, flag_column
+from bayeshiv.cohort.reading import read_by_keywords
 from bayeshiv.errors import DataError
 
 # Measurements that a table to predict for may lack, with the keywords that depend on each.
@@ -21,7 +21,7 @@ _OPTIONAL = {
     "event": (),
     "event_time": ("last_seen",),
 }
-_FOR_SUBJECTS = "subject", "baseline_cd4", "missing", "decimal", "confirm"
+_FOR_SUBJECTS = "subject", "baseline_cd4", "missing", "decimal", "confirm", "encoding", "sheet"
 
 
 def cohort_like(reading: Mapping[str, Any], path: Path, **tables: Path) -> tuple[Cohort, list[str]]:
@@ -35,12 +35,11 @@ def cohort_like(reading: Mapping[str, Any], path: Path, **tables: Path) -> tuple
         if tables:
             raise DataError("This fit predicts from one table, with a row for each subject.")
         kept = {key: keywords[key] for key in _FOR_SUBJECTS if key in keywords}
+        if coded := as_list(keywords.get("use_codes")):
+            kept["use_codes"] = [*filter(read_by_keywords(path, "subjects", kept).find, coded)]
         return Cohort(subjects=path, **kept), []
     tables = {reading["table"]: path} | tables
-    subject = keywords.get("subject", "subject")
-    read = [
-        read_table(file, name, subject, keywords.get("decimal")) for name, file in tables.items()
-    ]
+    read = [read_by_keywords(file, name, keywords) for name, file in tables.items()]
 
     def has(column: str) -> bool:
         return any(table.find(column) for table in read)
@@ -52,6 +51,7 @@ def cohort_like(reading: Mapping[str, Any], path: Path, **tables: Path) -> tuple
     keywords = {key: value for key, value in keywords.items() if key not in dropped}
     if isinstance(keywords.get("missing"), dict):
         keywords["missing"] = {k: v for k, v in keywords["missing"].items() if has(k)}
+    keywords["use_codes"] = [*filter(has, as_list(keywords.get("use_codes")))]
     if has("baseline_cd4"):
         keywords.setdefault("baseline_cd4", "baseline_cd4")
     keywords.update(tables)

@@ -35,7 +35,7 @@ def test_a_marker_is_parsed_like_any_other_number(load, cells, keywords, expecte
     np.testing.assert_array_equal(marker, expected)
 
 
-@pytest.mark.parametrize("stray", ["about 70", "#DIV/0!", "<0.5", "(3.5)"])
+@pytest.mark.parametrize("stray", ["about 70", "#DIV/0!", "<0.5", "(3.5)", "inf"])
 def test_a_measurement_with_stray_text_never_becomes_a_factor(load, stray):
     cells = ["61.5", "70.2", stray, "82.1"]
     cohort = load(cells)
@@ -44,6 +44,11 @@ def test_a_measurement_with_stray_text_never_becomes_a_factor(load, stray):
             use("x")
     assert load(cells, missing=[stray]).covariate("x").sum() == pytest.approx(213.8)
     assert load(cells, confirm="covariates").covariate("x").nunique() == 4
+
+
+def test_many_fractions_written_as_text_are_numbers(load):
+    weights = np.arange(12) + 60.5
+    assert load(weights.astype(str)).covariate("x").tolist() == weights.tolist()
 
 
 def test_a_few_codes_and_a_word_are_a_factor_but_not_a_marker(load):
@@ -67,7 +72,8 @@ def test_a_level_spelt_two_ways_is_refused_only_when_used(load, slip):
 
 
 def test_a_data_frame_s_numbered_levels_stay_text():
-    table = pd.DataFrame({"subject": ["a", "b"], "site": ["01", "02"]})
+    table = pd.DataFrame({"subject": ["a", "b"], "site": ["01", "02"], "dose": ["0.5", "1.0"]})
+    assert Cohort(subjects=table).covariate("dose").tolist() == ["0.5", "1.0"]
     assert Cohort(subjects=table).covariate("site").tolist() == ["01", "02"]
 
 

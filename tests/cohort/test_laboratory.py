@@ -1,5 +1,7 @@
 """Viral-load cells, flags and limits."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,6 +150,7 @@ def test_ties_from_rounding_are_not_a_pile(decimals):
         ([4.5, -9], {"log10_viral_load": "rna", "limit": 50}, "viral_load"),
         ([4.5, 3.1], {"log10_viral_load": "rna", "limit": 1.7}, "limit"),
         (["900", "<1.7"], {}, "limit"),
+        (["900", ">7"], {}, "limit"),
         ([9000, 300, 50, 50], {}, "pile"),
         ([9000, 300, *[50] * 5], {"limit": 20}, "pile"),
         ([9000, 300, 70, *[400] * 5], {"limit": 50}, "pile"),
@@ -190,6 +193,33 @@ def test_any_way_of_writing_a_result_reads_back(rows, form, decimal):
     if decimal == ",":
         cells = [cell.translate(str.maketrans(",.", ".,")) for cell in cells]
     assert read(cells, limit=50, decimal=decimal) == [f"{sign[:1]}{value}" for value, sign in rows]
+
+
+@seeded
+@given(
+    values=st.lists(st.integers(1001, 10**8), min_size=1, max_size=6, unique=True),
+    separator=st.sampled_from(",;\t"),
+    marks=st.sampled_from([",.", ".,", " ,", " .", "'."]),
+    decimals=st.sampled_from([0, 1, 3]),
+    sign=st.sampled_from(["", "<", ">"]),
+)
+def test_a_file_from_any_locale_is_read_right_or_refused(
+    tmp_path_factory, values, separator, marks, decimals, sign
+):
+    cells = [sign + f"{v:,.{decimals}f}".translate(str.maketrans(",.", marks)) for v in values]
+    path = tmp_path_factory.getbasetemp() / "locale.csv"
+    table = pd.DataFrame({"subject": "a", "time": range(len(cells)), "rna": cells})
+    table.to_csv(path, sep=separator, index=False)
+
+    def copies(**keywords):
+        visits = Cohort(path, time_unit="day", viral_load="rna", **keywords).visits
+        return (10 ** visits["log10_viral_load"]).tolist()
+
+    assert copies(decimal=marks[1]) == pytest.approx(values)
+    if (separator, marks, decimals) == (",", ".,", 0):
+        return  # between commas, 98.000 has a decimal point unless something shows otherwise
+    with suppress(DataError):
+        assert copies() == pytest.approx(values)
 
 
 @seeded

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bayeshiv import Cohort, DataError
+from bayeshiv.reporting.predictions import cohort_like
 
 FILE = """\
 ID,TIME,AMT,DV,CENS,MDV,EVID,WT
@@ -18,6 +19,8 @@ VARIANTS = {
     "spaces": FILE.replace(",", "   "),
     "lower case": FILE.lower(),
     "commented header": "# Data by ID for the model of decay, with doses\n#" + FILE,
+    "comment like a header": "# Columns ID TIME DV and so on, by subject and day\n"
+    + FILE.replace(",", " "),
     "comments": FILE.replace("1,7,", "# lost, see notes\n@ again\n; and again\nC and so on\n1,7,"),
     "commented record": FILE.replace("1,7,", "C1,3,.,lost,0,0,0,.\n1,7,"),
     "column of comments": "C," + FILE.replace("\n", "\n.,") + "\nC,1,3,.,5,0,0,0,.\n",
@@ -80,3 +83,10 @@ def test_what_the_convention_does_not_settle_is_refused(load, text, message):
 
 def test_identifiers_that_all_begin_with_c_are_not_comments(load):
     assert len(load("ID,TIME,DV\nC1,0,4.9\nC2,0,3.5\n").visits) == 2
+
+
+def test_new_data_is_read_as_a_fit_s_own_was(tmp_path):
+    (path := tmp_path / "new.dat").write_bytes(("# Lomé\n#" + FILE).encode("cp1252"))
+    keywords = {"nonmem": True, "time_unit": "day", "encoding": "cp1252", "use_codes": ["gone"]}
+    cohort, absent = cohort_like({"keywords": keywords, "row": "visit", "table": "visits"}, path)
+    assert (cohort.visits["time"].tolist(), absent) == ([0, 7, 28, 0], [])

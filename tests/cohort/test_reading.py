@@ -43,6 +43,7 @@ VARIANTS = {
     "compressed": gzip.compress(CLEAN.encode()),
     "separator line with a colon": "sep=:\n" + CLEAN.replace(",", ":"),
     "single spaces": CLEAN.replace(",", " "),
+    "title over spaces": "Visits by id and day of the whole study\n" + CLEAN.replace(",", " "),
     "aligned": "  " + CLEAN.replace(",", " \t ").replace("\n", " \n  "),
     "title that names the subject": "Visits by id and day of the whole study\n" + CLEAN,
     "groups over the header": "Patient,,Laboratory,,\n" + CLEAN,

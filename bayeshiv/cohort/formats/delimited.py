@@ -75,7 +75,7 @@ def _as_utf8(data: bytes, request: Request) -> bytes:
     if encoding != "utf-8" or not data.isascii():
         try:
             data = data.decode(encoding).encode()
-        except UnicodeError as error:
+        except (UnicodeError, LookupError) as error:
             line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise DataError(
                 f"{name} is not {encoding.removesuffix('-sig').upper()} text (line {line}). Save "
@@ -98,24 +98,25 @@ def _as_utf8(data: bytes, request: Request) -> bytes:
 def _find_header(data: bytes, request: Request) -> _Header:
     raw = list(islice(io.BytesIO(data[:_HEAD_BYTES]), TITLE_ROWS))
     lines = [line.decode(errors="ignore") for line in raw]
-    if request.nonmem:  # the header is often a comment too
-        lines = [re.sub(r"^ *[#@] *", "", line) for line in lines]
+    # NONMEM's header is often a comment too.
+    bare = [re.sub(r"^ *[#@] *", "", line) for line in lines] if request.nonmem else lines
     stated = re.fullmatch(r'"?sep=([ -~\t])"?[,;\t]*\n', lines[0], re.I) if lines else None
-    best, found = (False, False, 0), None
+    best, found = (False, False, False, 0), None
     for above in range(bool(stated), len(lines)):
         if best[0] and fold(request.subject) not in fold(lines[above]):
             continue
         for separator in stated[1] if stated else _SEPARATORS:
-            reader = _reader(lines[above:], separator)
+            reader = _reader(bare[above:], separator)
             with suppress(csv.Error):
                 cells = next(reader)
+                last = above + reader.line_num
                 named, size = header_score(cells, request.subject)
-                # Spaces part the words of any title, so they count only where nothing else does.
-                score = (named, separator != " " and (named or size > 1), size)
-                if request.nonmem:
-                    score = (named and "dv" in map(fold, cells), *score[1:])
-                if score > best:
-                    last = above + reader.line_num
+                # Spaces part the words of any title, so they count only where nothing else does,
+                # and best where the next row is as long.
+                parted = separator != " " and (named or size > 1)
+                even = separator != " " or len(next(filter(any, reader), cells)) == len(cells)
+                score = (named, parted, named and even, size)
+                if size and score > best:
                     best, found = score, _Header(separator, cells, last, sum(map(len, raw[:last])))
     if found is None:
         raise DataError(f"{request.path.name} is empty.")
@@ -142,14 +143,14 @@ def _split(
     loose = [b"  ", b"\t"] if separator == " " else [f'{separator} "'.encode()] if quoted else []
     if not any(mark in data for mark in loose) and not (quoted and _count(body, '"') % 2):
         with suppress(pa.ArrowInvalid):
-            columns = _columns(body, separator, width)
+            columns = _columns(body, separator, width, quoted)
             if len(columns[0]) == count:
                 return columns, np.arange(header.line + 1, header.line + 1 + count, dtype=np.int32)
     regular, lines = _regular(str(body, "utf-8"), header, request.path.name)
     if not len(lines):
         raise DataError(f"The {request.name} table has no rows.")
     with request.opening("a text table"):
-        return _columns(memoryview(regular), ",", width), lines
+        return _columns(memoryview(regular), ",", width, True), lines
 
 
 def _count(body: memoryview, character: str) -> int:
@@ -158,13 +159,13 @@ def _count(body: memoryview, character: str) -> int:
     return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
-def _columns(body: memoryview, separator: str, width: int) -> list[pa.ChunkedArray]:
+def _columns(body: memoryview, separator: str, width: int, quoted: bool) -> list[pa.ChunkedArray]:
     names = [str(i) for i in range(width)]
     return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(body)),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
@@ -235,6 +236,8 @@ def _typed(columns: dict[str, pa.ChunkedArray], separator: str, request: Request
         for kind in (pa.int64(), pa.float64()) if points else (pa.int64(),):
             with suppress(pa.ArrowInvalid):
                 columns[name][:_SAMPLE_ROWS].cast(kind)  # failing on every row is slow
-                columns[name] = columns[name].cast(kind)
+                values = columns[name].cast(kind)
+                if kind == pa.int64() or not pc.any(pc.is_inf(values)).as_py():
+                    columns[name] = values
                 break
     return pd.DataFrame({name: columns.pop(name).to_pandas() for name in [*columns]}, copy=False)

@@ -32,6 +32,8 @@ def read_excel(request: Request) -> Table:
             size = sum(part.file_size for part in archive.infolist())
             check_bytes(request.path.name, size, " once unpacked")
             stale = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+            sheets = (name for name in archive.namelist() if "worksheets/" in name)
+            formulas = any(re.search(rb"[<:]f[ >]", archive.read(name)) for name in sheets)
         with closing(openpyxl.load_workbook(request.path, read_only=True, data_only=True)) as book:
             shown = [s for s in book.worksheets if s.sheet_state == "visible" or request.sheet]
             headers = {sheet.title: _find_header(sheet, request.subject) for sheet in shown}
@@ -39,7 +41,7 @@ def read_excel(request: Request) -> Table:
             title = request.choose(filled, "sheet")
             header, line = headers[title]
             rows, lines, doubtful = _read_rows(book[title], header, line, bool(stale), request)
-        if doubtful:
+        if formulas and doubtful:
             _check_calculated(request, title, doubtful)
     if not rows:
         raise DataError(f"The {request.name} table has no rows.")

@@ -1,6 +1,6 @@
 """The score of "Effect of Machine Learning on Risk Stratification for ART Failure"."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,13 @@ def published_form() -> Form:
 
 
 def published_failure_score(
-    table: Source | Cohort, units: Mapping[str, str] | None = None, *, decimal: str | None = None
+    table: Source | Cohort,
+    units: Mapping[str, str] | None = None,
+    *,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    use_codes: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The paper's points for the risk of virologic failure. It gives no probability.
 
@@ -107,6 +113,8 @@ def published_failure_score(
         Other units by column, such as ``{"hb": "g/dL", "adherence": "%"}``.
     decimal : {".", ","}, optional
         The decimal mark, where the table does not settle it.
+    encoding, sheet, use_codes : optional
+        How to read a file, as for `Cohort`.
 
     Returns
     -------
@@ -128,7 +136,9 @@ def published_failure_score(
     check_choice("decimal", decimal, [None, ".", ","])
     if isinstance(table, Cohort):
         table = subject_table(table, [*MEASURES, *_FLAGS])
-    read = read_table(table, "patients", "adherence", decimal)
+    read = read_table(
+        table, "patients", "adherence", decimal, encoding=encoding, sheet=sheet, use_codes=use_codes
+    )
     for name in (name for name in (*MEASURES, *_FLAGS) if not read.find(name)):
         raise DataError(f"The score needs the column {name!r}. {hint(name, read.frame.columns)}")
     x = {name: _measured(read, name, units.get(name), decimal) for name in MEASURES}
