@@ -113,7 +113,7 @@ class _Arm:
                         raise KeyboardInterrupt
                     table, problems = fit.summary(), fit.convergence.problems(options["ess"])
                 else:
-                    reference = self.model.reference(cohort, **options)
+                    reference = self.model.reference(cohort, workers=1, **options)
                     table, problems = reference.summary(), reference.problems
             except DataError as error:
                 return {"rows": {}, "failure": str(error)}
