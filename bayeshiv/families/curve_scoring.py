@@ -31,6 +31,8 @@ _RESPONSES = {"decay": "viral load on treatment", "rebound": "viral load after i
 class CurveScorer(Scorer):
     """A subject's score covers all their stages at once."""
 
+    most_cells = 400_000
+
     @property
     def design(self) -> Design:
         return self.fit.design

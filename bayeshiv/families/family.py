@@ -121,8 +121,8 @@ class Family[Result: Fit](Description):
         ess : float
             The bulk and tail ESS to reach. `Fit.converged` always asks for 400.
         workers : int or dask.distributed.Client, optional
-            Processes or a cluster for a list of quantiles; by default this machine's cores, if they
-            would save time. The result is the same.
+            Processes or a cluster for `AdditiveQuantile`'s list of quantiles; by default this
+            machine's cores, if they would save time. The result is the same.
         progress : bool
 
         Warns

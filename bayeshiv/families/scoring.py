@@ -12,6 +12,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from bayeshiv.families.patients import in_pieces
 from bayeshiv.resampling.proposal import log_mean_exp
 from bayeshiv.results import Fit
 from bayeshiv.units import days_in
@@ -21,8 +22,7 @@ type Arrays = Mapping[str, np.ndarray]
 GROUP, ON_DEMAND = "log_likelihood", "on_demand"
 # A refit aims at the first effective sample size, and counts as converged at the second.
 REFIT_ESS, LEAST_REFIT_ESS = 200, 100
-# A large cohort is scored at fewer draws. No one subject moves its posterior far.
-_MOST_CELLS, _FEWEST_DRAWS = 25_000_000, 400
+_FEWEST_DRAWS = 400
 # A subject whose importance weights all lie within this factor of their mean needs no smoothing.
 _EVEN_WEIGHTS = 3
 
@@ -45,6 +45,17 @@ def subjects_of(idata: xr.DataTree) -> pd.Index:
     return next(group.indexes["subject"] for group in groups if "subject" in group.indexes)
 
 
+def _left_out(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores, k = -log_mean_exp(-values), np.full(values.shape[1], np.nan)
+    if (uneven := scores - values.min(axis=0) > np.log(_EVEN_WEIGHTS)).any():
+        from arviz_stats.base import array_stats
+
+        # It negates the log-likelihood itself, and returns log weights that add up to 1.
+        weights, k[uneven] = array_stats.psislw(values.T[uneven])
+        scores[uneven] = log_mean_exp(weights.T + values[:, uneven]) + np.log(len(values))
+    return scores, k
+
+
 @dataclass(frozen=True, eq=False)
 class Scorer(ABC):
     """Scores a fit's predictions of each subject. A family writes `responses` and `marginal`."""
@@ -54,6 +65,9 @@ class Scorer(ABC):
     meaning: ClassVar[str] = "the log predictive density of a new subject's data"
     name: ClassVar[str] = "elpd"
     method: ClassVar[str] = "Pareto-smoothed importance sampling"
+    # Beyond this many draws times subjects it takes fewer draws, since no one subject then moves
+    # the posterior far.
+    most_cells: ClassVar[int] = 25_000_000
 
     @abstractmethod
     def responses(self) -> dict[str, pd.DataFrame]:
@@ -90,7 +104,7 @@ class Scorer(ABC):
     def picks(self) -> np.ndarray:
         """Which of each chain's draws are scored."""
         chains, length = (self.posterior.sizes[x] for x in ("chain", "draw"))
-        most = max(_MOST_CELLS // len(self.subjects), _FEWEST_DRAWS) // chains
+        most = max(self.most_cells // len(self.subjects), _FEWEST_DRAWS) // chains
         return np.linspace(0, length - 1, min(length, most)).astype(int)
 
     @property
@@ -108,12 +122,8 @@ class Scorer(ABC):
         k is NaN where the weights are so even that they have no tail.
         """
         values = self.log_likelihood()
-        scores, k = -log_mean_exp(-values), np.full(len(self.subjects), np.nan)
-        if (uneven := scores - values.min(axis=0) > np.log(_EVEN_WEIGHTS)).any():
-            from arviz_stats.base import array_stats
-
-            weights, k[uneven] = array_stats.psislw(values.T[uneven])
-            scores[uneven] = log_mean_exp(weights.T + values[:, uneven]) + np.log(len(values))
+        pieces = [_left_out(values[:, some]) for some in in_pieces(values.shape[1], len(values))]
+        scores, k = np.hstack(pieces)
         return scores, k
 
     def refitted(self, design: Any, seed: int, model: Any = None) -> Any:

@@ -25,7 +25,7 @@ def subject_scores(table: pd.DataFrame, measure: str, limit: float, note: str = 
                 )  # fmt: skip
         axes.set(xlabel="Subjects, from the lowest score to the highest (%)", ylabel=label)
     if weighted:
-        panels[1].axhline(limit, color=GREY, linestyle="--", label="Most k that reweighting bears")
+        panels[1].axhline(limit, color=GREY, linestyle="--", label="Limit for reweighting")
     style.legend(figure, panels[-1].get_legend_handles_labels()[0])
     return figure
 

@@ -19,6 +19,9 @@ class Model(Protocol):
     @property
     def fit_type(self) -> type["Fit"]: ...
 
+    @property
+    def priors(self) -> Mapping[str, Any]: ...
+
     def to_dict(self) -> dict[str, Any]: ...
 
     def design(self, cohort: Any, learned: Mapping[str, Any] | None = None) -> Any:

@@ -84,3 +84,18 @@ def test_censored_working_likelihood_with_two_effects():
         errors.append(ours[k, subject] - quadrature(log_density, np.vstack([spread, -spread]), 101))
     assert abs(np.mean(errors)) < 0.05
     assert np.std(errors) < 0.15
+
+
+@pytest.mark.usefixtures("real_data")
+def test_exact_times_of_death_score_the_same_in_any_unit():
+    table, fits = bh.datasets.ddi_ddc(), {}
+    table = table[table["patient"].isin(table["patient"].unique()[:80])]
+    model = bh.JointSurvival(marker="cd4", hazard="drug + C(prevOI, ref='noAIDS')", cuts=[])
+    for unit, factor in {"month": 1, "year": 1 / 12}.items():
+        cohort = bh.Cohort(
+            table.assign(obstime=table["obstime"] * factor, Time=table["Time"] * factor),
+            subject="patient", time="obstime", time_unit=unit,
+            sqrt_cd4="CD4", event="death", event_time="Time",
+        )  # fmt: skip
+        fits[unit] = model.fit(cohort, seed=1, draws=500, progress=False)
+    assert bh.rank(fits, refits=0).table["difference"].min() > -0.5

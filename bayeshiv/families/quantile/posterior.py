@@ -192,7 +192,7 @@ def draw(
             ess=sampling.ess,
             report=lambda _, share: report("Calibrating", share),
         )
-    attributes = provenance() | {"sampler": sampling.sampler, "seed": str(seed)}
+    attributes: dict[str, Any] = provenance() | {"sampler": sampling.sampler, "seed": str(seed)}
     attributes["interrupted"] = int(interrupted)
     attributes |= {"cpu_seconds": sum(seconds), "thin": max(draws.thin for draws in named)}
     attributes["sweeps"] = sum(each.sweeps for each in raw)

@@ -147,7 +147,7 @@ def _in_runs(x: np.ndarray) -> np.ndarray:
     return x.swapaxes(0, 1).reshape(chains, -1)[:, np.argsort(turn, kind="stable")]
 
 
-def imputation_of(idata: xr.DataTree) -> np.ndarray:
+def imputation_of(idata: Any) -> np.ndarray:
     """Which imputation each (chain, draw) is of. Where that is not recorded, they alternate."""
     if "imputation" in idata.get("sample_stats", {}):
         return idata["sample_stats"]["imputation"].values

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ class RiskScorer(Scorer):
             rest.values, rest.outcome, levels, model.imputations, rng
         )
         recipe = pipeline.learn(model, levels, copies, rest.outcome, like=whole.recipe)
-        learned = {"copies": copies, "recipe": recipe}
+        learned: dict[str, Any] = {"copies": copies, "recipe": recipe}
         refit = self.refitted(replace(rest, **learned), seed, model if self.needs_folds else None)
         draws = pooled(refit.idata["posterior"])
         scores = log_mean_exp(self.marginal(replace(_take(whole, chosen), **learned), draws))
