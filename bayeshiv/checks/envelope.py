@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayeshiv.results import Check
 
@@ -60,17 +61,26 @@ def members(x: np.ndarray, rows_a_bin: int, most: int) -> list[np.ndarray]:
     return [np.flatnonzero(numbers == k) for k in np.unique(numbers)]
 
 
-def _gaps(series: Series) -> np.ndarray:
-    """In SDs, of the data and then of each draw. Each side has its own scale, for skewed ones."""
+def _gaps(series: Series, long_tails: bool) -> np.ndarray:
+    """In SDs, of the data and then of each draw.
+
+    Each side has its own scale, which `long_tails` widen. Otherwise the draws' largest gaps would
+    all come from bins that are usually at the limit, and would hide a misfit elsewhere.
+    """
     values = np.vstack([series.observed, series.simulated])
-    low, centre, high = np.quantile(values, [0.025, 0.5, 0.975], axis=0)
-    spread = np.where(values < centre, centre - low, high - centre) / 1.96
-    return (values - centre) / np.maximum(spread, series.least)
+    # The outer share is that of the second furthest, since the furthest may be the data.
+    tails = np.array([0.025, 1 / (len(values) - 1)][: 1 + long_tails])
+    centre, sds = np.median(values, axis=0), -ndtri(tails)[:, None]
+    below, above = (
+        (np.abs(np.quantile(values, shares, axis=0) - centre) / sds).max(axis=0)
+        for shares in (tails, 1 - tails)
+    )
+    return (values - centre) / np.maximum(np.where(values < centre, below, above), series.least)
 
 
-def judged(series: Sequence[Series]) -> pd.DataFrame:
+def judged(series: Sequence[Series], long_tails: bool = True) -> pd.DataFrame:
     """A row for each bin. It is `flagged` if few draws have so large a gap in any bin."""
-    gaps = [_gaps(each) for each in series]
+    gaps = [_gaps(each, long_tails) for each in series]
     most = np.quantile(np.abs(np.hstack(gaps)).max(axis=1), 1 - LEVEL, method="higher")
     tables = []
     for each, gap in zip(series, gaps, strict=True):

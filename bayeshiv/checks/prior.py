@@ -190,7 +190,9 @@ def prior_predictive(model: Any, cohort: Cohort | None = None, *, seed: int | No
     with np.errstate(all="ignore"):
         found = model.fit_type.prior_replicas(model, cohort, statistics.DRAWS, rng)
         reaches = [_reach(evidence) for evidence in found]
-        table = envelope.judged([each for evidence in found for each in _series(evidence, rng)])
+        series = [each for evidence in found for each in _series(evidence, rng)]
+        # A wide prior always has a few stray draws, which would excuse any data.
+        table = envelope.judged(series, long_tails=False)
     note, table = "Simulated data" * cohort.simulated, _with_reaches(table, reaches)
     verdict = _verdict(table, reaches, [*_out_of_place(model, cohort, rng)])
     return envelope.check("Prior predictive check", table, *verdict, _SOURCE, note)

@@ -17,14 +17,14 @@ type Arrays = Mapping[str, np.ndarray]
 # The errors of a stage's rows, from their subjects, their times and standard normals.
 type Errors = Callable[[Stage, Who, np.ndarray, np.ndarray], np.ndarray]
 
-_CD4_SCALES = {
+CD4_SCALES = {
     "sqrt": Scale.cd4(np.sqrt, lambda x: np.square(x.clip(0))),
     "log": Scale.cd4(np.log, np.exp),
 }
 
 
 def cd4_scale(model: Any) -> Scale | None:
-    return _CD4_SCALES.get(getattr(model, "cd4", ""))
+    return CD4_SCALES.get(getattr(model, "cd4", ""))
 
 
 def columns(draws: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -174,7 +174,7 @@ def shareable(drawn: Cohort, source: Cohort, used: list[str]) -> Cohort:
 
 
 def prior_values(graph: Any, names: Iterable[str], draws: int, seed: Any) -> dict[str, np.ndarray]:
-    """Draws of some of a graph's variables from its priors. Compiling would cost more than it saves."""
+    """Prior draws of some of a graph's variables. Compiling would cost more than it saves."""
     import pymc as pm
 
     names = list(names)
