@@ -179,7 +179,8 @@ class Cohort:
         >>> Cohort.from_nonmem(pd.DataFrame(records), time_unit="day").visits["below"].tolist()
         [False, True]
         """
-        return cls(visits, time_unit=time_unit, **{"nonmem": True} | keywords)
+        keywords.setdefault("nonmem", True)
+        return cls(visits, time_unit=time_unit, **keywords)
 
     def _adopt(self, tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any]) -> None:
         self.visits: pd.DataFrame = tables["visits"]

@@ -137,6 +137,21 @@ def test_a_footer_is_reported_but_a_subject_with_no_values_stays(tmp_path):
     assert ["lines of subjects skipped as notes", "5"] in cohort.describe().to_numpy().tolist()
 
 
+@pytest.mark.parametrize("odd", ["", "\n", "Next site\n", 'P0,-1,900,"two\nlines"\n'])
+def test_a_long_file_is_read_alike_at_both_ends(load, odd):
+    rows = [f'P{i // 10},{i},{1000 + i},"a, b"\n' for i in range(2000)]
+    text = "id,day,rna,note\n" + odd + "".join(rows) + "End of report"
+    visits = load(text).visits.tail(2000)
+    assert (10 ** visits["log10_viral_load"]).tolist() == pytest.approx(range(1000, 3000))
+    assert set(visits["note"]) == {"a, b"}
+    for day in (5, 1995):
+        line = day + 2 + odd.count("\n")
+        with pytest.raises(DataError, match=rf"\[line {line} of"):
+            load(text.replace(f",{day},{1000 + day},", f",{day},lost,"))
+        with pytest.raises(DataError, match=f"more cells.* line {line}[.]"):
+            load(text.replace(f",{day},{1000 + day},", f",{day},1,200,"))
+
+
 def test_excel_in_german(load):
     text = (
         "id;day;rna;cd4;tot;art\r\n1;15.01.2024;1.250.000;#NV;WAHR;15.01.2024\r\n"

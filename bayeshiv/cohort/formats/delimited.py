@@ -23,6 +23,7 @@ from bayeshiv.errors import DataError
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEAD_BYTES = 2_000_000
+_TAIL_BYTES = 10_000
 _SAMPLE_ROWS = 1000
 _END = "\0"  # no file that gets this far holds one
 
@@ -134,23 +135,36 @@ def _split(
     data: bytes, header: _Header, request: Request
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The columns as text, and each row's line in the file."""
-    body = memoryview(data)[header.end :]
-    separator, width = header.separator, len(header.cells)
-    count = _count(body, "\n") + (len(body) > 0 and not data.endswith(b"\n"))
-    check_shape(request.path.name, count, width)
-    # Arrow splits a regular file several times faster than anything else, and rejects the rest.
-    quoted = b'"' in data
+    name, width = request.path.name, len(header.cells)
+    count = _count(memoryview(data)[header.end :], "\n")
+    check_shape(name, count, width)
+    # Arrow splits regular rows far faster than Python. A footer is kept from spoiling that.
+    end = max(data.rfind(b"\n", header.end, -_TAIL_BYTES) + 1, header.end)
+    count -= data.count(b"\n", end)
+    columns = _regular_columns(data, header, end, count)
+    if columns is None:
+        end, count, columns = header.end, 0, [pa.chunked_array([], pa.string())] * width
+    rest, lines = _evened(data[end:].decode(), header, header.line + count, name)
+    if not count + len(lines):
+        raise DataError(f"The {request.name} table has no rows.")
+    if len(lines):
+        with request.opening("a text table"):
+            pairs = zip(columns, _columns(memoryview(rest), ",", width, True), strict=True)
+        columns = [pa.chunked_array(first.chunks + last.chunks) for first, last in pairs]
+    return columns, np.append(np.arange(count) + header.line + 1, lines).astype(np.int32)
+
+
+def _regular_columns(
+    data: bytes, header: _Header, end: int, count: int
+) -> list[pa.ChunkedArray] | None:
+    """The columns up to the byte `end`, if each of its `count` lines is one whole row."""
+    body, separator, quoted = memoryview(data)[header.end : end], header.separator, b'"' in data
     loose = [b"  ", b"\t"] if separator == " " else [f'{separator} "'.encode()] if quoted else []
     if not any(mark in data for mark in loose) and not (quoted and _count(body, '"') % 2):
         with suppress(pa.ArrowInvalid):
-            columns = _columns(body, separator, width, quoted)
-            if len(columns[0]) == count:
-                return columns, np.arange(header.line + 1, header.line + 1 + count, dtype=np.int32)
-    regular, lines = _regular(str(body, "utf-8"), header, request.path.name)
-    if not len(lines):
-        raise DataError(f"The {request.name} table has no rows.")
-    with request.opening("a text table"):
-        return _columns(memoryview(regular), ",", width, True), lines
+            columns = _columns(body, separator, len(header.cells), quoted)
+            return columns if len(columns[0]) == count else None
+    return None
 
 
 def _count(body: memoryview, character: str) -> int:
@@ -176,7 +190,7 @@ def _columns(body: memoryview, separator: str, width: int, quoted: bool) -> list
     ).columns
 
 
-def _regular(body: str, header: _Header, name: str) -> tuple[bytes, np.ndarray]:
+def _evened(body: str, header: _Header, above: int, name: str) -> tuple[bytes, np.ndarray]:
     """Rows of any length as plain CSV of the header's width, and the line of each.
 
     Rows whose cells have slipped sideways, as an unquoted 1,200 makes them, are refused.
@@ -192,16 +206,16 @@ def _regular(body: str, header: _Header, name: str) -> tuple[bytes, np.ndarray]:
                 # A stray quotation mark would swallow every row up to the next one.
                 next(csv.reader(text[done : reader.line_num], reader.dialect, strict=True))
             if any(row) and row != [_END]:
-                rows.append((header.line + done + 1, len(row), any(row[width:])))
+                rows.append((above + done + 1, len(row), any(row[width:])))
                 writer.writerow(row[:width] + [""] * (width - len(row)))
             done = reader.line_num
     except csv.Error:
         raise DataError(
-            f"{name} has a quotation mark on line {header.line + done + 1} that is never closed. "
+            f"{name} has a quotation mark on line {above + done + 1} that is never closed. "
             "Remove it, or close it."
         ) from None
     if not rows:
-        return b"", np.empty(0)
+        return b"", np.empty(0, int)
     lines, lengths, spilled = np.array(rows).T
     # Some programs end every row with a separator, which moves nothing.
     usual = lengths[lengths >= width].min() if (lengths >= width).any() else width

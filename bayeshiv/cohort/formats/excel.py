@@ -74,7 +74,8 @@ def _read_rows(
 ) -> tuple[list[list[Any]], list[int], set[tuple[int, int]]]:
     """The rows under the header, their numbers, and the cells that may be uncalculated formulas."""
     subjects = [i for i, name in enumerate(header) if fold(name) == fold(request.subject)]
-    rows, lines, doubtful, width = [], [], set(), 0
+    rows: list[list[Any]] = []
+    lines, doubtful, width = [], set(), 0
     for line, row in islice(_rows(sheet), above, None):
         width = max(width, len(row))
         check_shape(request.path.name, line - above)

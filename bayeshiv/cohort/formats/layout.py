@@ -99,7 +99,9 @@ def _notes(table: Table, at: np.ndarray, filled: np.ndarray) -> np.ndarray:
         codes, text = distinct_text(frame[column])
         shapes = text.str.replace(r"\pL+", "a", regex=True).str.replace("[0-9]+", "9", regex=True)
         wordy = text.str.contains(r"[^-+0-9.,]")
-        strange = (wordy & ~shapes.isin(shapes.iloc[np.unique(codes[whole])])).to_numpy()[codes[at]]
+        strange = (wordy & ~shapes.isin(shapes.iloc[pd.unique(codes[whole])].unique())).to_numpy()[
+            codes[at]
+        ]
         prose = text.str.contains(r"\pL[ :]").to_numpy()[codes[at]]
         notes[at[strange & ((filled == 1) | (under & prose))]] = True
     return notes
