@@ -45,7 +45,7 @@ def groups(by: str | None, evidence: Any, cohort: Any, fitted: bool) -> dict[str
             f"A check cannot be split by {by!r}. Give a covariate: a number, or up to "
             f"{MOST_GROUPS} groups of subjects, and no outcome, identifier or date."
         )
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for _, own in known.groupby(bins(known.to_numpy(float), 1, 3) if too_many else known):
         span = f"{amount(own.min())} to {amount(own.max())}" if too_many else own.tolist()[0]
         # Thirds of a very narrow range could round to one name.

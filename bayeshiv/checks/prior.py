@@ -13,7 +13,7 @@ from bayeshiv.checks.envelope import COPIES, Series, amount
 from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import chosen_seed, generator
-from bayeshiv.families.evidence import Deaths, Events, Measurements
+from bayeshiv.families.evidence import Deaths, Events
 from bayeshiv.families.simulation import prior_values
 from bayeshiv.results import Check, Fit
 
@@ -23,7 +23,7 @@ MOST_IMPOSSIBLE, MOST_ABSURD, _VAGUE = 2 / 3, 0.1, 0.25
 MOST_OUTSIDE = 0.9
 # No patient's odds or hazard is a million times the median patient's. 1e100 is absurd by itself.
 _MOST_RATIO, _ABSURD_LOG = np.log(1e6), np.log(1e100)
-_SOURCE, _PRIOR_DRAWS = "the priors", 20_000
+_SOURCE, _PRIOR_DRAWS, _ENOUGH_SUBJECTS = "the priors", 20_000, 5000
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Reach:
 
 
 @singledispatch
-def _reach(evidence: Measurements) -> Reach:
-    """Absurd is as far again beyond the possible range, at the start, where no curve has had the
-    time to run away.
+def _reach(evidence: Any) -> Reach:
+    """Of `Measurements`. Absurd is as far again beyond the possible range, at the start, where no
+    curve has had the time to run away.
     """
     scale, values, time = evidence.scale, evidence.replicates, evidence.rows.time
     low, high = scale.possible
@@ -75,17 +75,18 @@ def _of_ratios(title: str, logs: np.ndarray, what: str, remark: str = "") -> Rea
     return Reach(title, *shares, (words, f"simulated {what} are beyond 1e100 or 1e-100"), remark)
 
 
-@_reach.register  # type: ignore[arg-type]
+@_reach.register
 def _(evidence: Events) -> Reach:
-    alike = np.mean(np.abs(np.median(evidence.log_odds, axis=1)) > np.log(1000))
+    odds = evidence.log_odds[:, :: 1 + len(evidence.subjects) // _ENOUGH_SUBJECTS]
+    alike = np.mean(np.abs(np.median(odds, axis=1)) > np.log(1000))
     remark = (
         f"They are vague about the overall risk: in {alike:.0%} of simulated cohorts the median "
         "patient's is under 0.1% or over 99.9%."
     )
-    return _of_ratios(evidence.title, evidence.log_odds, "odds", remark * bool(alike > 0.5))
+    return _of_ratios(evidence.title, odds, "odds", remark * bool(alike > 0.5))
 
 
-@_reach.register  # type: ignore[arg-type]
+@_reach.register
 def _(evidence: Deaths) -> Reach:
     return _of_ratios(evidence.title, np.log(evidence.total), "hazards")
 

@@ -68,18 +68,18 @@ def _mass(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 def _trends(each: Residuals, scores: Scores, rng: np.random.Generator) -> Iterator[Series]:
     """The shift of the scores in each bin, and for measurements their spread."""
-    draws, count = scores.mean.shape
+    by_draw = np.array([scores.mean, scores.information, scores.square])
+    averaged = by_draw.mean(axis=1)
     # Outcomes that are mostly unknown need more rows for the same precision.
-    size = int(_ROWS_A_BIN / max(scores.information.mean(), 0.01))
+    size = int(_ROWS_A_BIN / max(averaged[1].mean(), 0.01))
     for along, x in each.along.items():
-        numbers = np.broadcast_to(envelope.bins(x, size, _MOST_BINS), (draws, count)).ravel()
+        numbers, draws = envelope.bins(x, size, _MOST_BINS).ravel(), x.size // x.shape[-1]
         kept = (rows := np.bincount(numbers) / draws) >= 1
         shift, information, square = (
             np.bincount(numbers, values.ravel())[kept] / draws
-            for values in (scores.mean, scores.information, scores.square)
+            for values in (by_draw if x.ndim > 1 else averaged)
         )
-        flat = np.broadcast_to(x, (draws, count)).ravel()
-        at = np.array([np.median(flat[numbers == k]) for k in np.flatnonzero(kept)])
+        at = np.array([np.median(x.ravel()[numbers == k]) for k in np.flatnonzero(kept)])
         rows, shape = rows[kept], (_SIMULATIONS, kept.sum())
         made = partial(
             Series, outcome=each.title, along=along, at=at, rows=rows.round().astype(int)

@@ -61,7 +61,7 @@ def _of_measurements(
     """Replicates are censored at each row's limits, so both sides' percentiles stop there."""
     rows, scale = evidence.rows, evidence.scale
     parts, where = _binned(rows.time, chosen, _VISITS_A_BIN, _MOST_PERIODS)
-    words = {"outcome": evidence.title, "group": group, "along": evidence.time_label}
+    words: Any = {"outcome": evidence.title, "group": group, "along": evidence.time_label}
     made = partial(Series, **words, **where, advice=_SHAPE)
     lower, upper = np.maximum(rows.lower, scale.possible[0]), rows.upper.clip(*scale.possible)
     observed, simulated, least = [], [], []
@@ -94,7 +94,7 @@ def _of_measurements(
 def _of_curves(evidence: Curves, group: str, chosen: np.ndarray, rng: Any) -> Iterator[Series]:
     """Given the subjects' own curves, each row falls under one independently."""
     parts, where = _binned(evidence.rows.time, chosen, _CURVE_ROWS_A_BIN, _MOST_CURVE_PERIODS)
-    for k in np.flatnonzero(evidence.supported):
+    for k in np.flatnonzero(evidence.supported).tolist():
         counts, shares = np.array([evidence.share(k, rows) for rows in parts]).T
         if (kept := counts >= 1).any():
             rows, tau = counts[kept].round().astype(int), evidence.quantiles[k]
@@ -116,8 +116,9 @@ def _of_curves(evidence: Curves, group: str, chosen: np.ndarray, rng: Any) -> It
 
 @series.register
 def _of_events(evidence: Events, group: str, chosen: np.ndarray, rng: Any) -> Iterator[Series]:
-    outcome, odds = evidence.outcome[chosen], evidence.log_odds[:, chosen]
-    drawn, rarer = rng.random(odds.shape) < expit(odds), min(outcome.sum(), (~outcome).sum())
+    outcome = evidence.outcome[chosen]
+    drawn = np.array([rng.random(len(chosen)) < expit(x[chosen]) for x in evidence.log_odds])
+    drawn, rarer = np.asfortranarray(drawn), min(outcome.sum(), (~outcome).sum())
     size = _EVENTS_A_BIN * len(outcome) // max(rarer, 1)
     for along, x in evidence.along.items():
         parts, where = _binned(x[chosen], np.arange(len(chosen)), size, _MOST_RISK_GROUPS)

@@ -49,27 +49,29 @@ def _signed_power(power: float) -> Any:
     return lambda x: np.sign(x) * np.abs(x) ** power
 
 
-def _panel(axes: Axes, rows: pd.DataFrame) -> None:
+def _mark(k: int) -> dict[str, Any]:
+    return {"color": colour(k), "marker": _MARKERS[k % len(_MARKERS)], "ms": 4, "ls": ""}
+
+
+def _panel(axes: Axes, rows: pd.DataFrame, keyed: dict[str, int]) -> None:
+    """`keyed` numbers the statistics that the legend tells apart."""
     first, values = rows.iloc[0], rows[["observed", "expected", "lower", "upper"]]
     if copies := first["unit"] == "copies/mL":
         # Under 1 copy no assay tells values apart.
         values = np.log10(values.clip(lower=1))
     statistics = rows.groupby("statistic", sort=False)
-    for k, (name, own) in enumerate(statistics):
+    for name, own in statistics:
         x, (observed, expected, lower, upper) = own["at"], values.loc[own.index].to_numpy().T
-        ink = colour(k)
+        ink = colour(k := keyed.get(str(name), 0))
         if len(own) > 4:
             axes.fill_between(x, lower, upper, color=ink, alpha=0.2, linewidth=0)
             axes.plot(x, expected, color=ink, linewidth=0.8, linestyle="--")
         else:
             axes.vlines(x, lower, upper, color=ink, alpha=0.2, linewidth=14)
             axes.plot(x, expected, "_", color=ink, ms=14)
-        short = str(name).replace(" percentile", "").replace("share under the ", "")
-        axes.plot(x, observed, _MARKERS[k % len(_MARKERS)], color=ink, ms=4, label=short, zorder=3)
+        axes.plot(x, observed, **_mark(k), zorder=3)
         axes.plot(x[own["flagged"]], observed[own["flagged"]], **_RING, zorder=4)
     several = statistics.ngroups > 1
-    if several:
-        axes.legend(fontsize=7, handletextpad=0, borderaxespad=0, labelspacing=0.2)
     label = (
         first["label"] if several or first["unit"] != "share" else first["statistic"].capitalize()
     )
@@ -100,13 +102,16 @@ def envelopes(table: pd.DataFrame, source: str, note: str = "") -> Figure:
     parts = [(kind, x) for kind, rows in kinds for _, x in rows.groupby("group", sort=False)]
     columns = 2 if table["group"].nunique() in (2, 4) or len(parts) in (2, 4) else _COLUMNS
     figure, panels = style.panels(len(parts), columns, 2.5, note)
+    together = table.groupby(_PANEL)["statistic"].transform("nunique") > 1
+    keyed = {name: k for k, name in enumerate(table["statistic"][together].unique(), 1)}
     firsts: dict[Any, Axes] = {}
     for axes, (kind, rows) in zip(panels, parts, strict=True):
         if firsts.setdefault(kind, axes) is not axes:
             axes.sharey(firsts[kind])
-        _panel(axes, rows)
+        _panel(axes, rows, keyed)
     keys = [
-        Line2D([], [], color=GREY, marker="o", ms=4, ls="", label="the data"),
+        *(Line2D([], [], **_mark(k), label=f"data: {name}") for name, k in keyed.items()),
+        *[Line2D([], [], **_mark(0), label="data")] * (not table["statistic"].isin([*keyed]).all()),
         Line2D([], [], color=GREY, linewidth=0.8, ls="--", label=f"median from {source}"),
         Patch(color=GREY, alpha=0.2, linewidth=0, label="95% range, bin by bin"),
         *[Line2D([], [], **_RING, label="too far off for chance")] * bool(table["flagged"].any()),

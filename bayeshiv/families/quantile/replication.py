@@ -51,7 +51,7 @@ def time_label(design: AdditiveDesign) -> str:
 
 
 def _measurements(design: AdditiveDesign, values: Sequence[np.ndarray]) -> Measurements:
-    words = design.formula.response.text, design.subjects, design.rows, time_label(design)
+    words = scale(design).name, design.subjects, design.rows, time_label(design)
     return Measurements(*words, scale(design), np.array(values, np.float32))
 
 
@@ -101,7 +101,7 @@ def from_posterior(
 
 def curves(patients: Patients, fits: Sequence[Calibrated]) -> Curves:
     design = patients.design
-    words = design.formula.response.text, design.subjects, design.rows, time_label(design)
+    words = scale(design).name, design.subjects, design.rows, time_label(design)
     levels = [each.quantile for each in fits], [each.supported for each in fits]
     return Curves(*words, *levels, *placed_under(design.rows, patients.quantiles()))
 
@@ -124,4 +124,4 @@ def residuals(patients: Patients, quantiles: Sequence[float], draws: int) -> Res
         high[:, piece] = np.where(place >= last, np.inf, edges[place + 1])
         fitted[:, piece] = curves[central]
     along = {time_label(design): rows.time, **fitted_along(scale(design), fitted)}
-    return Residuals(design.formula.response.text, low, high, along, rows)
+    return Residuals(scale(design).name, low, high, along, rows)

@@ -18,14 +18,14 @@ def predictors(design: RiskDesign) -> dict[str, np.ndarray]:
     return dict(zip(design.coefficients[1:], design.matrices[0].T[1:], strict=True))
 
 
-def _log_odds(design: RiskDesign, draws: pd.DataFrame) -> np.ndarray:
-    return draws[design.coefficients].to_numpy() @ design.matrices[0].T
+def _log_odds(design: RiskDesign, draws: pd.DataFrame, precision: type = float) -> np.ndarray:
+    return draws[design.coefficients].to_numpy(precision) @ design.matrices[0].T.astype(precision)
 
 
 def events(design: RiskDesign, draws: pd.DataFrame, by_risk: bool) -> Events:
     """Subjects are grouped by their fitted risk, or else by each predictor."""
-    odds, names = _log_odds(design, draws), design.table.index.tolist()
-    along = {"Fitted risk": expit(odds.mean(axis=0))}
+    odds, names = _log_odds(design, draws, np.float32), design.table.index.tolist()
+    along = {"Fitted risk": expit(odds.mean(axis=0, dtype=float))}
     along = along if by_risk else predictors(design) or along
     return Events(_TITLE, names, design.outcome > 0, odds, along)
 
