@@ -53,7 +53,7 @@ def study(tmp_path_factory):
     }
     pd.DataFrame(columns).to_csv(folder / "visits.csv", index=False)
     (folder / "a.toml").write_text(ANALYSIS)
-    call("run", folder / "a.toml", "--out", folder / "out", "--no-reference")
+    call("run", folder / "a.toml", "--out", folder / "out", "--no-reference", "--no-sensitivity")
     return folder
 
 
@@ -75,11 +75,13 @@ def test_help_imports_nothing_slow():
 
 def test_demo_runs_the_decay_example_and_recovers_its_truth(tmp_path):
     assert "agree on" in call("demo", "--out", tmp_path)
-    assert set(contents(tmp_path)) == {"fit.nc", "summary.csv", "report.html"}
+    assert set(contents(tmp_path)) == {"fit.nc", "summary.csv", "sensitivity.csv", "report.html"}
     summary = pd.read_csv(tmp_path / "summary.csv", index_col="parameter")
     assert summary.loc["lambda1", "lower"] < 0.36 < summary.loc["lambda1", "upper"]
     assert summary[["converged", "simulated"]].all(axis=None)
-    assert "Simulated data." in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert all(words in page for words in ("Simulated data.", "Other priors:", "reweighted"))
+    assert "was not run" not in page
 
 
 def test_the_rebound_example_runs_unedited_and_agrees_with_three_step(tmp_path):
@@ -137,7 +139,7 @@ def test_a_failed_overwrite_leaves_all_earlier_results(study, monkeypatch):
     before = contents(study / "out")
     monkeypatch.setattr("bayeshiv.reporting.report", full)
     arguments = study / "a.toml", "--out", study / "out", "--overwrite", "--no-reference"
-    assert "No space left" in call("run", *arguments, status=REFUSED)
+    assert "No space left" in call("run", *arguments, "--no-sensitivity", status=REFUSED)
     assert contents(study / "out") == before
 
 
@@ -153,7 +155,9 @@ def test_an_unconverged_fit_and_a_missing_reference_are_said_everywhere(study, t
     out.mkdir()
     (out / "sensitivity.csv").write_text("of an earlier fit")
     file = variant(study, tmp_path, extra)
-    output = call("run", file, "--out", out, "--overwrite", status=NOT_CONVERGED)
+    output = call(
+        "run", file, "--out", out, "--overwrite", "--no-sensitivity", status=NOT_CONVERGED
+    )
     assert "NOT CONVERGED" in output
     assert "'naiv'" in output
     assert not (out / "sensitivity.csv").exists()
@@ -161,6 +165,7 @@ def test_an_unconverged_fit_and_a_missing_reference_are_said_everywhere(study, t
     page = (out / "report.html").read_text("utf-8")
     assert "Convergence: FAILED" in page
     assert "reference could not be computed" in page
+    assert "Prior sensitivity was not run" in page
     visits = study / "visits.csv"
     call("predict", out / "fit.nc", visits, "--out", out / "p.csv", status=NOT_CONVERGED)
     assert not pd.read_csv(out / "p.csv")["converged"].any()

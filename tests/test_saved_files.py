@@ -18,6 +18,7 @@ FORMAT_1 = {
     "joint": (230, [2.562251, 2.125195, 2.931857], 28, 59.28584),
     "quantile": (1906, [22.32177, 21.10365, 23.53989], 10, 74.06677),
     "risk": (300, [0.03370825, 0.01188305, 0.0925653], 4, 2.337351),
+    "triage": (302, [318.4432, 185.755, 493.3008], 14, 25.9543),
 }
 
 
@@ -35,3 +36,11 @@ def test_a_fit_in_format_1_loads_whole_and_predicts_what_it_did(name, tmp_path):
     assert fit.cohort.simulated
     assert fit.derived()["estimate"].notna().all()
     assert fit.priors["default"].all()
+
+
+@pytest.mark.filterwarnings("ignore::bayeshiv.errors.ConvergenceWarning")
+def test_exports_in_format_1_predict_what_their_fits_did():
+    rule, risk = (bh.load(SAVED / f"{name}-export-1.json") for name in ("triage", "risk"))
+    assert rule.predict(bh.datasets.simulated_triage(subjects=60))["test"].sum() == 137
+    risks = risk.predict(bh.datasets.simulated_failure(subjects=300)).query("imputed == 0")
+    assert risks["estimate"].mean() == pytest.approx(0.03385252)

@@ -121,3 +121,17 @@ def test_a_newer_format_or_model_asks_for_an_upgrade(copy):
         file.attrs["bayeshiv_format"] = 2
     with pytest.raises(bh.DataError, match="format 2, from a newer"):
         bh.load(copy)
+
+
+def test_a_kill_while_writing_leaves_the_old_file_whole(copy):
+    code = (
+        "import sys, time; from bayeshiv.files import replacing\n"
+        "with replacing(sys.argv[1]) as scratch:\n"
+        "    scratch.write_bytes(b'half'); print(flush=True); time.sleep(60)"
+    )
+    before = copy.read_bytes()
+    with subprocess.Popen([sys.executable, "-c", code, copy], stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        writer.kill()
+    assert copy.read_bytes() == before
+    assert len(list(copy.parent.iterdir())) == 2

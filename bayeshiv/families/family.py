@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, cast
 from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import Description, check_choice, check_number, chosen_seed
+from bayeshiv.families.retention import used_only
 from bayeshiv.families.scoring import Scorer, with_log_likelihood
 from bayeshiv.parallel import Workers
 from bayeshiv.results import Estimate, Fit
@@ -75,6 +76,13 @@ class Family[Result: Fit](Description):
         """The columns that a result keeps, apart from the measurements."""
         return design.variables
 
+    def _outcomes(self, design: Any) -> Iterable[str]:
+        """The cohort's keywords for the measurements that a result keeps."""
+        return ()
+
+    def _kept(self, cohort: Cohort, design: Any) -> Cohort:
+        return used_only(cohort, self._columns(cohort, design), self._outcomes(design))
+
     def _stored_effects(self, design: Any) -> int:
         """How many subject effects one draw holds."""
         return len(design.subjects) * len(design.effect_names)
@@ -135,7 +143,7 @@ class Family[Result: Fit](Description):
         draws = self._checked_draws(self._stored_effects(design), chains, draws, ess)
         sampler = sampler or self.samplers[0]
         run = Run(sampler, chosen_seed(seed), chains, draws, ess, workers, progress)
-        fit = self._fitted(cohort.keep_columns(self._columns(cohort, design)), design, run)
+        fit = self._fitted(self._kept(cohort, design), design, run)
         fit.warn_unless_converged()
         return with_log_likelihood(fit)
 
@@ -206,5 +214,5 @@ class Family[Result: Fit](Description):
         model, seed = self._for_reference(), chosen_seed(seed)
         design = model.design(cohort)
         fields = model._maximise(design, seed, bootstrap, workers, progress, **own)
-        used = cohort.keep_columns(self._columns(cohort, design))
+        used = self._kept(cohort, design)
         return self.estimate_type(cast(Any, model), used, seed=seed, **fields)

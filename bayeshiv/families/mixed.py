@@ -25,6 +25,7 @@ from bayeshiv.families.description import (
 from bayeshiv.families.family import REPLICATES, Family, Run
 from bayeshiv.families.parameters import Submodel
 from bayeshiv.families.quantities import Quantity
+from bayeshiv.families.retention import CD4, VIRAL_LOAD
 from bayeshiv.families.starts import central_start
 from bayeshiv.graph.mixed import build_graph
 from bayeshiv.graph.priors import Prior
@@ -162,6 +163,9 @@ class MixedModel(Family[CurveFit]):
         return build_graph(design, self.priors_for(design))
 
     # Estimating.
+
+    def _outcomes(self, design: Design) -> list[str]:
+        return [VIRAL_LOAD, CD4] if design.stage("cd4") else [VIRAL_LOAD]
 
     def _sample(self, design: Design, run: Run) -> Any:
         parts, priors = self.parts(design.time_unit), self.priors_for(design)

@@ -3,8 +3,9 @@
 import base64
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from bayeshiv import __version__
@@ -21,7 +22,8 @@ from bayeshiv.reporting.templates import write_page
 from bayeshiv.results import Check, Estimate, Exhibit, Fit
 from bayeshiv.results.display import option_table
 
-_DPI = 130
+# The widest figure then just fills the page, so text has one size in all of them.
+_DPI = 110
 _MOST_OPEN_ROWS = 40
 _NO_COMPARISON = "No cross-check by maximum likelihood is included. Pass one as reference=."
 _NO_SENSITIVITY = (
@@ -84,7 +86,7 @@ def report(
         other_priors = [check for check in checks if isinstance(check, Sensitivity)]
         given = [check for check in checks if check not in other_priors]
         titles = {check.title for check in given}
-        usual = _usual_checks(fit, groups[0]) if check_model else ()
+        usual, refusals = _usual_checks(fit, groups[0]) if check_model else ([], [])
         others = [*(check for check in usual if check.title not in titles), *given]
         exhibits = list(fit.exhibits(groups))
         sections = [
@@ -109,6 +111,7 @@ def report(
         verdicts=[convergence, *comparison, *other_priors, *others],
         notes=[
             *([notes] if isinstance(notes, str) else notes),
+            *refusals,
             *[_NO_COMPARISON] * (not comparison),
             *[_NO_SENSITIVITY] * (not other_priors),
         ],
@@ -117,12 +120,20 @@ def report(
     )
 
 
-def _usual_checks(fit: Fit, by: str | None) -> Iterator[Check]:
-    yield prior_predictive(fit)
+def _usual_checks(fit: Fit, by: str | None) -> tuple[list[Check], list[str]]:
+    """The checks, and a sentence for each that these data do not allow."""
+    runs = {"prior predictive": partial(prior_predictive, fit)}
     if fit.checkable:
-        yield predictive_check(fit, by)
-        yield residual_check(fit)
-    yield from fit.checks()
+        runs["predictive"] = partial(predictive_check, fit, by)
+        runs["residual"] = partial(residual_check, fit)
+    checks, refusals = [], []
+    for name, run in runs.items():
+        try:
+            checks.append(run())
+        except DataError:
+            # The message may name subjects.
+            refusals.append(f"The {name} check could not be run. Call it to see why.")
+    return [*checks, *fit.checks()], refusals
 
 
 def _image(figure: Any) -> str:

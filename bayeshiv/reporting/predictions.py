@@ -10,6 +10,7 @@ from bayeshiv.cohort import Cohort
 from bayeshiv.cohort.options import as_list, flag_column
 from bayeshiv.cohort.reading import read_by_keywords
 from bayeshiv.errors import DataError
+from bayeshiv.families.triage.worklist import unplaced
 
 # Measurements that a table to predict for may lack, with the keywords that depend on each.
 _OPTIONAL = {
@@ -101,6 +102,7 @@ def with_rows_left_out(predictions: pd.DataFrame, cohort: Cohort) -> pd.DataFram
     if "test" in predictions:
         # Nobody is spared a test for want of a forecast.
         blank = blank.assign(test=True, reason=blank["basis"], audit=False, retest=False)
+        blank["rank"] = unplaced(cohort)["rank"]
     table = pd.concat([predictions, blank], ignore_index=True)
     where = pd.DataFrame(
         {

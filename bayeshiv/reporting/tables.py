@@ -25,6 +25,8 @@ _HEADINGS = {
     "shift": "shift (SDs)",
     "naive_se": "model-based SE",
     "bootstrap_se": "bootstrap SE",
+    "auc": "AUC",
+    "auc_se": "AUC SE",
     "aic": "AIC",
     "bic": "BIC",
     "log_likelihood": "log-likelihood",
@@ -36,9 +38,13 @@ _FORMATS = {
     "shift": "{:+.2f}",
     "width_ratio": "{:.2f}",
     "z": "{:.2f}",
-    **dict.fromkeys(["ess", "ess_bulk", "ess_tail"], "{:,.0f}"),
+    "quantile": "{:g}",
+    "per": "{:g}",
+    **dict.fromkeys(["ess", "ess_bulk", "ess_tail", "events"], "{:,.0f}"),
     **dict.fromkeys(["log_likelihood", "aic", "bic"], "{:,.1f}"),
 }
+# A table with more columns would run off the page, so it is turned if it has few rows.
+_MOST_COLUMNS, _MOST_TURNED = 14, 6
 # A spreadsheet takes a cell that starts like this for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -58,6 +64,8 @@ def shown(table: pd.DataFrame) -> Shown:
         labels = [name or " " * k for k, name in enumerate(table.index.names, 1)]
         table = table.reset_index(names=labels)
     table = table.rename(columns=str)
+    if "supported" in table and table["supported"].all():
+        table = table.drop(columns="supported")
     numeric = {name: _is_numeric(values) for name, values in table.items()}
     cells = {name: [_cell(name, value) for value in values] for name, values in table.items()}
     headings = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in cells}
@@ -68,6 +76,9 @@ def shown(table: pd.DataFrame) -> Shown:
             cells[estimate], cells[lower] = [x for x, _ in pairs], [x for _, x in pairs]
             headings[lower] = "95% interval"
             del cells[upper]
+    if len(cells) > _MOST_COLUMNS and len(table) <= _MOST_TURNED:
+        first, *others = ([headings[name], *column] for name, column in cells.items())
+        return Shown(first, [False, *[True] * len(table)], others)
     return Shown(
         [headings[name] for name in cells],
         [numeric[name] for name in cells],

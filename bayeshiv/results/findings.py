@@ -38,7 +38,7 @@ def _value(row: Mapping[Any, Any], unit: str = "") -> str:
 
 def _usable(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that the data support. The notes say why any other does not count."""
-    supported = table["supported"] if "supported" in table else True
+    supported = table.get("supported", True)
     return table[supported & ~table["unit"].str.contains("UNSUPPORTED")]
 
 
@@ -94,7 +94,8 @@ def _cause(term: str, step: str) -> str:
 
 def _unclear(causes: Mapping[str, list[str]]) -> list[str]:
     return [
-        f"The data leave open whether the {what} higher or lower with {'; '.join(map(_named, x))}."
+        f"The data leave open whether the {what} higher or lower with {'; '.join(map(_named, x))}. "
+        "That does not rule out a link."
         for what, x in causes.items()
         if x
     ]
@@ -132,7 +133,8 @@ def of_coefficients(table: pd.DataFrame, response: str = "") -> list[str]:
         key, at = signs.index[signs != 0][0], ""
         if rows.index.nlevels > 1:
             key = min(signs.index[signs != 0], key=lambda key: abs(key[0] - 0.5))
-            at = f" at τ = {key[0]:g}. {(signs == signs[key]).sum()} of {len(rows)} quantiles show it"
+            alike = f". {(signs == signs[key]).sum()} of the {len(rows)} quantiles show it"
+            at = f" at τ = {key[0]:g}" + alike * (len(rows) > 1)
         way, row = "higher" if signs[key] > 0 else "lower", rows.loc[key]
         value = _value(row, row["unit"].partition(" ÷ ")[0])
         found.append(f"The {what} is {way} {_cause(cause, '1')}; the difference is {value}{at}.")

@@ -76,6 +76,7 @@ def take_apart(tree: xr.DataTree) -> dict[str, Any]:
 
 def _description(fit: "Fit") -> xr.Dataset:
     tables, settings = fit.cohort.to_parts()
+    _drop_telling_labels(tables)
     arrays: list[np.ndarray] = []
     packed = {name: _pack_table(table, arrays) for name, table in tables.items()}
     text = as_json({"tables": packed, "settings": settings})
@@ -85,6 +86,18 @@ def _description(fit: "Fit") -> xr.Dataset:
         {name: (f"length_{len(array)}", array) for name, array in named.items()},
         attrs={"model": as_json(fit.model.to_dict()), "learned": as_json(fit.learned)},
     )
+
+
+def _drop_telling_labels(tables: dict[str, pd.DataFrame]) -> None:
+    """An index that has a name or holds dates is a column of the user's, which no model used."""
+    for name, table in list(tables.items()):
+        levels = [table.index.get_level_values(k) for k in range(table.index.nlevels)]
+        if any(
+            x.name is not None or x.inferred_type.startswith(("date", "period")) for x in levels
+        ):
+            tables[name], left = table.reset_index(drop=True), tables["left_out"]
+            rows = left["row"].astype(object).mask(left["table"] == name, "not saved")
+            tables["left_out"] = left.assign(row=rows)
 
 
 def as_json(value: Any) -> str:

@@ -50,7 +50,7 @@ def rows(page, heading):
 
 def test_it_needs_no_other_file(page):
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert links.count("data:image/png;") == 6
+    assert links.count("data:image/png;") == 9
     assert all(link.startswith(("#", "data:")) for link in links)
 
 
@@ -69,6 +69,15 @@ def test_a_sound_fit_of_real_data_carries_no_caution(page):
     assert "Convergence: passed" in page
     assert "NOT CONVERGED" not in page
     assert "Simulated" not in page
+
+
+def test_it_opens_with_what_was_found_and_what_failed_or_was_not_run(page, fit):
+    opening = unescape(page[: page.index("<nav>")])
+    half_life = number(fit.derived("arm").loc[("A", "half_life1"), "estimate"])
+    expected = ["half-life is", f"and {half_life} days", "1 of the 6 checks failed", "FAILED"]
+    expected += ["Convergence: passed", "Prior predictive", "Residual", "sensitivity was not run"]
+    places = [opening.index(words) for words in expected]
+    assert places == sorted(places)
 
 
 def test_the_tables_hold_the_results_own_numbers(page, fit, reference):
@@ -91,11 +100,25 @@ def test_a_model_gets_only_the_parts_that_it_offers_and_failure_is_marked(fit, t
 
     brief = fit.idata.isel(draw=slice(20), missing_dims="ignore")
     short = Bare(fit.model, fit.cohort, brief, fit.learned)
-    bh.report(short, tmp_path / "r.html")
+    bh.report(short, tmp_path / "r.html", check_model=False)
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert re.findall(r"<h3>(.*)</h3>", page) == ["Parameters", "Priors"]
+    assert re.findall(r"<h3>(.*)</h3>", page)[1:] == ["Parameters", "Priors"]
     assert "Convergence: FAILED" in page
-    assert page.count("THE FIT HAS NOT CONVERGED") == page.count("<h2")
+    assert page.count("<small>THE FIT HAS NOT CONVERGED") == page.count("<h2 id")
+
+
+def test_a_check_that_the_data_do_not_allow_is_named_and_costs_no_report(
+    fit, tmp_path, monkeypatch
+):
+    def refuse(fit, by=None):
+        raise bh.DataError("Subject MRN-01 has too few rows.")
+
+    for name in ("prior_predictive", "predictive_check", "residual_check"):
+        monkeypatch.setattr(f"bayeshiv.reporting.page.{name}", refuse)
+    bh.report(fit, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "residual check could not be run" in page
+    assert "MRN-" not in page
 
 
 def test_arguments_in_the_wrong_place_are_refused(reference, tmp_path):

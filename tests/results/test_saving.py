@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import bayeshiv as bh
 from bayeshiv.results.saving import save, take_apart
@@ -41,8 +43,8 @@ COLUMNS = {
     "index",
     [
         pd.RangeIndex(2, 5),
-        pd.Index(["a", "a", "b"], name="row"),
-        pd.MultiIndex.from_arrays([["a", "a", "b"], [1, 2, 1]], names=["id", None]),
+        pd.Index(["a", "a", "b"]),
+        pd.MultiIndex.from_arrays([["a", "a", "b"], [1, 2, 1]]),
     ],
 )
 def test_tables_come_back_with_their_values_types_and_labels(tmp_path, index):
@@ -65,3 +67,34 @@ def test_an_object_that_would_need_pickle_is_refused(tmp_path):
     with pytest.raises(bh.DataError, match="type set"):
         round_trip(tmp_path, pd.DataFrame({"a": [{1}]}))
     assert not list(tmp_path.iterdir())
+
+
+VALUES = {
+    "float64": st.floats(),
+    "Int64": st.none() | st.integers(-(2**63), 2**63 - 1),
+    "boolean": st.none() | st.booleans(),
+    "str": st.none() | st.text(),
+    "category": st.none() | st.text(max_size=2),
+    "object": st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.dates(),
+    "datetime64[us]": st.none() | st.datetimes(),
+}
+
+
+@st.composite
+def tables(draw):
+    size = draw(st.integers(0, 4))
+
+    def column(values):
+        return draw(st.lists(values, min_size=size, max_size=size))
+
+    kinds = draw(st.dictionaries(st.text(), st.sampled_from(list(VALUES)), min_size=1, max_size=4))
+    columns = {name: pd.Series(column(VALUES[kind]), dtype=kind) for name, kind in kinds.items()}
+    return pd.DataFrame(columns).set_axis(pd.Index(column(st.integers(0, 9)), dtype=int))
+
+
+@settings(max_examples=20)
+@given(tables())
+def test_any_table_comes_back_the_same(tmp_path_factory, table):
+    back = round_trip(tmp_path_factory.getbasetemp(), table)["tables"]["visits"]
+    pd.testing.assert_frame_equal(back, table, check_exact=True)
+    assert back.map(type).equals(table.map(type))

@@ -26,6 +26,7 @@ from bayeshiv.families.joint.result import JointFit
 from bayeshiv.families.joint.scoring import JointScorer
 from bayeshiv.families.posterior import SAMPLERS
 from bayeshiv.families.quantiles import Quantiles
+from bayeshiv.families.retention import CD4, DEATH, VIRAL_LOAD
 from bayeshiv.families.simulation import checked_truth
 from bayeshiv.graph.mixed import build_graph
 from bayeshiv.graph.priors import Prior
@@ -145,6 +146,9 @@ class JointSurvival(Quantiles, Family[JointFit]):
     def _stored_effects(self, design: JointDesign) -> int:
         runs = len(self.quantiles) + (self.quantile is not None)
         return super()._stored_effects(design) * runs
+
+    def _outcomes(self, design: JointDesign) -> list[str]:
+        return [DEATH, *[VIRAL_LOAD] * (self.marker != "cd4"), *[CD4] * bool(design.trend)]
 
     def _sample(self, design: JointDesign, run: Run) -> Any:
         return posterior.draw(self, design, run)

@@ -78,7 +78,7 @@ class AdditiveQuantile(Quantiles, Family[QuantileFit]):
         return build_graph(self.design(cohort), self.priors_on(cohort), self.quantiles)
 
     def _columns(self, cohort: Cohort, design: AdditiveDesign) -> list[str]:
-        """The formula's columns, apart from the measurements that a cohort always keeps."""
+        """The formula's columns, apart from the measurements."""
         formula = parse_regression(self.formula)
         names = [formula.response.column, *formula.covariates]
         return [name for name in names if cohort.measurement(cohort.keyword_of(name)) is None]
@@ -88,6 +88,9 @@ class AdditiveQuantile(Quantiles, Family[QuantileFit]):
 
     def _usual_draws(self, effects: int) -> int:
         return 500
+
+    def _outcomes(self, design: AdditiveDesign) -> list[str]:
+        return list(design.learned["keywords"].values())
 
     def _sample(self, design: AdditiveDesign, run: Run) -> Any:
         priors = parameters.priors_in_force(design, self.priors)

@@ -40,7 +40,7 @@ class TriageExport(Export):
         self, cohort: Any, *, capacity: int | None = None, audit: float = 0.0
     ) -> pd.DataFrame:
         """The same as `TriageFit.worklist`."""
-        return worklist.waiting(self.predict(cohort, capacity=capacity, audit=audit))
+        return worklist.waiting(self.predict(cohort, capacity=capacity, audit=audit), cohort)
 
     def _form(self) -> Form:
         return triage_form(self.rule, self.model.max_miss)

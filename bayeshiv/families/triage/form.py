@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -19,6 +19,14 @@ from bayeshiv.units import days_in
 
 EARLIER = 6
 _MOST_YEARS = 40
+
+
+class _Visit(NamedTuple):
+    time: Any
+    mean: Any
+    noise: Any
+    doubt: Any
+    result: Any = None
 
 
 def _fields(terms: Terms, update: bool) -> list[Field]:
@@ -45,8 +53,8 @@ def _fields(terms: Terms, update: bool) -> list[Field]:
     ]
 
 
-def _forecast(rule: Rule, given: Mapping[str, Any]) -> tuple[Any, Any, list[Any]]:
-    """The `mean` and `noise` of `Rule.visits` for one visit, and its columns."""
+def _forecast(rule: Rule, given: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The `mean`, `noise` and `doubt` of `Rule.visits` for one visit."""
     terms, inputs, unsure = rule.terms, dict(given), {}
     for name in terms.marker_inputs:
         inputs[name], unsure[name] = terms.stand_ins(name, given[name], where)
@@ -57,43 +65,62 @@ def _forecast(rule: Rule, given: Mapping[str, Any]) -> tuple[Any, Any, list[Any]
 
     mean = _dot(own := columns({}), rule.coefficients)
     others = (_dot(columns({name: x}), rule.coefficients) for name, x in unsure.items())
-    return mean, rule.spreads[0] ** 2 + sum((other - mean) ** 2 for other in others), own
+    noise = rule.spreads[0] ** 2 + sum((other - mean) ** 2 for other in others)
+    return mean, noise, _dot(own, [_dot(own, row) for row in rule.covariance])
 
 
 def _dot(columns: list[Any], weights: Any) -> Any:
     return sum(x * weight for x, weight in zip(columns, weights, strict=True))
 
 
-def _earlier(rule: Rule, today: Mapping[str, Any]) -> tuple[list[Any], list[Remark]]:
-    """The summed evidence of the earlier results that are given, and what is amiss in them."""
-    totals: list[Any] = [0 * today[TIME]] * 5
-    remarks, varying = [], [TIME, *(name for name in rule.terms.markers if name in today)]
+def _earlier(rule: Rule, today: Mapping[str, Any]) -> tuple[list[_Visit], list[Remark]]:
+    """The earlier results, of which any may be empty, and what is amiss in them."""
+    results, remarks = [], []
+    varying = [TIME, *(name for name in rule.terms.markers if name in today)]
     for k in range(1, EARLIER * rule.update + 1):
         own, count = {name: entry(f"{name} {k}") for name in varying}, entry(f"cd4 {k}")
-        mean, noise, _ = _forecast(rule, {**today, **own})
-        residual, time = SCALES[rule.terms.scale].of_count(count) - mean, own[TIME]
-        parts = triage.evidence(rule.loading(time), residual, noise)
-        totals = [x + where(np.isnan(residual), 0, y) for x, y in zip(totals, parts, strict=True)]
+        result = SCALES[rule.terms.scale].of_count(count)
+        results.append(_Visit(own[TIME], *_forecast(rule, {**today, **own}), result))
         begun = reduce(or_, (~np.isnan(x) for x in (count, *own.values())))
-        whole = ~np.isnan(count) & (time > 0) & (time < today[TIME])
+        whole = ~np.isnan(count) & (own[TIME] > 0) & (own[TIME] < today[TIME])
         text = f"Earlier result {k} needs a count, and a time after the start and before today."
         remarks.append(Remark(begun & ~whole, text, refuses=True))
-    return totals, remarks
+    return results, remarks
+
+
+def _updated(rule: Rule, visit: _Visit, results: list[_Visit]) -> tuple[Any, Any, Any]:
+    """A forecast's mean and SD given the results before it, and whether there are any."""
+    totals: list[Any] = [0 * visit.time] * 5
+    for other in (x for x in results if x is not visit):
+        parts = triage.evidence(rule.loading(other.time), other.result - other.mean, other.noise)
+        before = other.time < visit.time
+        totals = [x + where(before, y, 0) for x, y in zip(totals, parts, strict=True)]
+    shift, variance = triage.learned(rule.loading(visit.time), totals)
+    return visit.mean + shift, np.sqrt(variance + visit.noise + visit.doubt), totals[0] > 0
+
+
+def _in_doubt(rule: Rule, results: list[_Visit]) -> list[Any]:
+    """For each result, whether it is the last and was far from its forecast."""
+    found = []
+    for visit in results:
+        centre, sd, _ = _updated(rule, visit, results)
+        later = reduce(or_, (other.time > visit.time for other in results))
+        found.append((np.abs(visit.result - centre) > triage.RETEST_SDS * sd) & ~later)
+    return found
 
 
 def triage_form(rule: Rule, max_miss: float) -> Form:
     terms, scale = rule.terms, SCALES[rule.terms.scale]
     today = {name: entry(name) for name in (TIME, *terms.centres)}
-    mean, noise, columns = _forecast(rule, today)
-    totals, remarks = _earlier(rule, today)
-    shift, variance = triage.learned(rule.loading(today[TIME]), totals)
-    doubt = _dot(columns, [_dot(columns, row) for row in rule.covariance])
-    centre, sd = mean + shift, np.sqrt(variance + noise + doubt)
-    score = (centre - scale.of_count(rule.threshold)) / sd
+    results, remarks = _earlier(rule, today)
+    centre, sd, informed = _updated(rule, _Visit(today[TIME], *_forecast(rule, today)), results)
+    score, doubts = (centre - scale.of_count(rule.threshold)) / sd, _in_doubt(rule, results)
+    text = "The last count was far from its forecast, so test whatever today's forecast is."
+    remarks += [Remark(reduce(or_, doubts), text)] if doubts else []
     # JSON has no infinity.
     first, updated = np.nan_to_num(rule.cutoffs)
     outside = {name: ~terms.trusted(name, x) for name, x in today.items()}
-    test = reduce(or_, outside.values()) | ~(score > where(totals[0] > 0, updated, first))
+    test = reduce(or_, [*outside.values(), *doubts]) | ~(score > where(informed, updated, first))
     text = "lies outside the range of the fitted patients, so test whatever the forecast."
     remarks += [Remark(when, text, field=name) for name, when in outside.items()]
     text = "The count at the start of ART is always measured. Enter a later time."

@@ -12,6 +12,7 @@ from bayeshiv.design.coding import storable
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_choice, check_number, chosen_seed, listed_names
 from bayeshiv.families.family import Family, Run
+from bayeshiv.families.retention import CD4
 from bayeshiv.families.scoring import Scorer
 from bayeshiv.families.simulation import shareable
 from bayeshiv.families.triage import crosscheck, follow_up, posterior, replication
@@ -115,6 +116,9 @@ class CD4Triage(Family[TriageFit]):
 
     def _columns(self, cohort: Cohort, design: TriageDesign) -> list[str]:
         return [*self.markers, *baseline_columns(cohort, self.markers).values(), *design.variables]
+
+    def _outcomes(self, design: TriageDesign) -> list[str]:
+        return [CD4]
 
     def _sample(self, design: TriageDesign, run: Run) -> Any:
         return posterior.draw(design, posterior.priors_in_force(design, self.priors), run)
