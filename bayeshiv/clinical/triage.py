@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# About 3 in 1,000 counts lie this many SDs from their forecast by chance.
+RETEST_SDS = 3
 _HIGHEST, _HALVINGS = 8.0, 12
 _STRATA, _STRATUM = 10, 40
 
@@ -68,7 +70,10 @@ class Visits:
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Each visit's forecast, whether an earlier result `updated` it, and what the rule said."""
+    """Each visit's forecast, whether an earlier result `updated` it, and what the rule said.
+
+    A result is `far` from its forecast or not. After one that was, the patient is `in_doubt`.
+    """
 
     mean: np.ndarray
     sd: np.ndarray
@@ -76,6 +81,8 @@ class Decisions:
     updated: np.ndarray
     cutoff: np.ndarray
     test: np.ndarray
+    far: np.ndarray
+    in_doubt: np.ndarray
 
 
 def evidence(loading: Any, residual: Any, noise: Any) -> list[Any]:
@@ -95,12 +102,14 @@ def learned(loading: Any, evidence: Any) -> tuple[np.ndarray, np.ndarray]:
 def replay(visits: Visits, cutoffs: Cutoffs, known: np.ndarray | bool | None) -> Decisions:
     """Apply the rule in visit order. A result is seen if its visit is tested, or `known` anyway.
 
-    With `known=None` no result is ever seen, as in the paper.
+    With `known=None` no result is ever seen, as in the paper. A result far from its forecast is
+    a wrong count or a sudden change, so the patient is tested until one is not.
     """
     size = len(visits.time)
     mean, sd, score, cutoff = np.empty((4, size))
-    updated, test = np.empty((2, size), bool)
+    updated, test, far, in_doubt = np.empty((4, size), bool)
     totals = np.zeros((5, visits.patient.max(initial=0) + 1))
+    doubted = np.zeros(totals.shape[1], bool)
     anyway = np.broadcast_to(bool(known) if known is None else known, size)
     for rows in [np.arange(size)] if known is None else visits.rounds:
         patient = visits.patient[rows]
@@ -110,26 +119,36 @@ def replay(visits: Visits, cutoffs: Cutoffs, known: np.ndarray | bool | None) ->
         score[rows] = margin = (centre - visits.threshold) / spread
         updated[rows] = informed = own[0] > 0
         cutoff[rows] = bar = np.where(informed, cutoffs.updated, cutoffs.first)
-        test[rows] = tested = ~(visits.eligible[rows] & (margin > bar))
-        seen = rows[tested | anyway[rows]]
+        in_doubt[rows] = doubted[patient]
+        test[rows] = tested = doubted[patient] | ~(visits.eligible[rows] & (margin > bar))
+        far[rows] = np.abs(visits.result[rows] - centre) > RETEST_SDS * spread
+        seen = rows[(tested | anyway[rows]) & visits.measured[rows]]
+        doubted[visits.patient[seen]] = False
+        doubted[visits.patient[seen[far[seen]]]] = True
         for total, part in zip(totals, visits.evidence[:, seen], strict=True):
             np.add.at(total, visits.patient[seen], part)
-    return Decisions(mean, sd, score, updated, cutoff, test)
+    return Decisions(mean, sd, score, updated, cutoff, test, far, in_doubt)
 
 
-def low_weights(visits: Visits) -> np.ndarray | None:
-    """How many eligible low counts each measured one stands for, and 0 for other visits.
+def result_weights(visits: Visits) -> np.ndarray | None:
+    """How many visits each measured one stands for, and 0 for the others.
 
     Where a clinic has been sparing tests, the low counts that look high are the ones it lacks.
     So results are weighted within bands of the score. Nothing is returned if a band has none.
     """
-    rows, weights = np.flatnonzero(visits.eligible), np.zeros(len(visits.time))
+    rows, weights = np.flatnonzero(visits.eligible), visits.measured * 1.0
     rows = rows[np.argsort(replay(visits, TEST_ALL, True).score[rows], stable=True)]
     for band in np.array_split(rows, np.clip(len(rows) // _STRATUM, 1, _STRATA)):
         if not visits.measured[band].any():
             return None
-        weights[band] = visits.low[band] / visits.measured[band].mean()
+        weights[band] /= visits.measured[band].mean()
     return weights
+
+
+def low_weights(visits: Visits) -> np.ndarray | None:
+    """Those weights for the low counts that could be missed, and 0 for the rest."""
+    weights = result_weights(visits)
+    return None if weights is None else weights * (visits.low & visits.eligible)
 
 
 def shortfall(visits: Visits, weights: np.ndarray, max_miss: float) -> float:
@@ -175,16 +194,21 @@ def tuned(visits: Visits, weights: np.ndarray, allowed: float, update: bool) -> 
     # Patients with no low count cannot be missed, which spares replaying them.
     rows = np.isin(visits.patient, visits.patient[low])
     visits, weights = _some(visits, rows), weights[rows]
+    rate = allowed / weights.sum()
 
-    def holds(cutoff: float) -> bool:
-        replays = (replay(visits, Cutoffs(first, cutoff), known) for known in (False, True))
-        return all(weights @ ~decisions.test <= allowed for decisions in replays)
+    def holds(cutoff: float, known: bool) -> bool:
+        found = replay(visits, Cutoffs(first, cutoff), known)
+        # To be the more lenient it must hold for its own visits too, however few those are here.
+        own = weights[found.updated] @ (rate - ~found.test[found.updated]) >= 1 - rate
+        return weights @ ~found.test <= allowed and (own or cutoff >= first)
 
-    # With few updated visits the allowance alone would spare those that are probably low.
     failing, holding = min(first, 0), np.inf
     for _ in range(_HALVINGS):
         cutoff = (failing + min(holding, _HIGHEST)) / 2
-        failing, holding = (failing, cutoff) if holds(cutoff) else (cutoff, holding)
+        if holds(cutoff, known=False) and holds(cutoff, known=True):
+            holding = cutoff
+        else:
+            failing = cutoff
     return Cutoffs(first, holding)
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from bayeshiv.clinical import triage
 from bayeshiv.clinical.triage import TEST_ALL, Cutoffs, Visits
-from bayeshiv.clinical.triage_measures import measures, share
+from bayeshiv.clinical.triage_measures import by_decision, measures, share
 
 
 def visits(patients, each, seed, effect=1.0):
@@ -21,7 +21,7 @@ def test_the_papers_counts_give_its_percentages():
     # Missed, found, spared rightly and tested needlessly.
     counts = [226, 2263 - 226, 4490 - 226, 3749 - (2263 - 226)]
     low, test = np.repeat([[1, 1, 0, 0], [0, 1, 0, 1]], counts, axis=1).astype(bool)
-    table = measures(np.arange(8239), low, test, np.ones(8239, bool))
+    table = measures(np.arange(8239), low, test, np.ones(8239))
     assert table.loc["miss_rate", ["count", "of"]].tolist() == [226, 2263]
     assert (100 * table["estimate"][["miss_rate", "sensitivity", "saved"]]).round(1).tolist() == [
         *(10.0, 90.0, 54.5)
@@ -53,7 +53,9 @@ def test_a_forecast_is_the_normal_given_the_earlier_results_that_were_seen(seed,
         gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen, k])
         assert found.mean[k] == pytest.approx(own.mean[k] + gain @ (own.result - own.mean)[seen])
         assert found.sd[k] ** 2 == pytest.approx(covariance[k, k] - gain @ covariance[seen, k])
-        assert found.test[k] == (found.mean[k] - (0.2 if seen.any() else 0.5) * found.sd[k] <= 0)
+        bound = found.mean[k] - (0.2 if seen.any() else 0.5) * found.sd[k]
+        last = seen & (own.time == own.time[seen].max(initial=0))
+        assert found.test[k] == (bound <= 0 or found.far[last].any())
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.05, 0.1, 0.3]))
@@ -100,6 +102,26 @@ def test_results_that_a_clinic_chose_are_weighted_back_or_refused():
     assert triage.low_weights(having(tested)) is None
     missed = triage.low_weights(having(tested | audited))[~tested].sum()
     assert missed == pytest.approx(own.low[~tested].sum(), rel=0.25)
-    table = measures(own.patient, own.low, tested, tested | audited)
+    table = measures(own.patient, own.low, tested, by_decision(tested, tested | audited))
     assert table["lower"]["miss_rate"] < 1 - tested[own.low].mean() < table["upper"]["miss_rate"]
-    assert np.isnan(measures(own.patient, own.low, tested, tested)["estimate"]["miss_rate"])
+    assert np.isnan(
+        measures(own.patient, own.low, tested, by_decision(tested, tested))["estimate"]["miss_rate"]
+    )
+
+
+def test_sparse_audits_give_intervals_that_cover():
+    own, rng, covered = visits(500, 1, 2, effect=0), np.random.default_rng(0), []
+    tested = triage.replay(own, TEST_ALL, None).score <= 0.5
+    for _ in range(100):
+        weight = by_decision(tested, tested | (rng.random(500) < 0.05))
+        found = measures(own.patient, own.low, tested, weight).loc["miss_rate"]
+        covered.append(found["lower"] <= 1 - tested[own.low].mean() <= found["upper"])
+    assert np.mean(covered) >= 0.92
+
+
+def test_a_few_repeat_visits_do_not_make_the_updated_cutoff_lenient():
+    own = visits(1500, 1, 3)
+    own = Visits(**vars(own) | {"patient": np.append(np.arange(1490), np.arange(10))})
+    weights = triage.low_weights(own)
+    cutoffs = triage.tuned(own, weights, triage.allowance(own, weights, 0.1, True), True)
+    assert cutoffs.first <= cutoffs.updated < cutoffs.first + 0.5

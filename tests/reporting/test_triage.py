@@ -102,8 +102,8 @@ def test_a_laboratorys_file_with_no_counts_becomes_a_worklist(command, keywords,
     ]
     (tmp_path / "lab.csv").write_text("\n".join([",".join(["subject", *PATIENT]), *rows]))
     command("export fit.nc --out e.json")
-    assert "Test 2 of the 3 patients" in command("predict e.json lab.csv --out list.csv")
+    assert "Test 3 of the 4 patients" in command("predict e.json lab.csv --out list.csv")
     table = pd.read_csv(tmp_path / "list.csv", index_col="subject")
     assert table["test"].to_dict() == {"well": False, "'=1+1": True, "gap": True, "lost": True}
     assert table.loc["lost", "reason"].startswith("left out")
-    assert "Test 1 of the 3" in command("predict fit.nc lab.csv --out one.csv --capacity 1")
+    assert "Test 1 of the 4" in command("predict fit.nc lab.csv --out one.csv --capacity 1")

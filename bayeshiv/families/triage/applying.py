@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshiv.clinical.triage import Visits
-from bayeshiv.clinical.triage_measures import measures
+from bayeshiv.clinical.triage import Visits, result_weights
+from bayeshiv.clinical.triage_measures import by_decision, measures
 from bayeshiv.cohort import Cohort
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_number
@@ -52,6 +52,11 @@ class Triage(ABC):
         """The forecasts' numbers and the `cutoffs`, or the `reason` why everyone is tested."""
         rule, visits = self._learning
         return rule.tuned(visits, self.model.max_miss, self._certified)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        weights = result_weights(visits := self._learning[1])
+        return visits.measured * 1.0 if weights is None else weights
 
     @property
     def _why_everyone(self) -> str:
@@ -95,14 +100,14 @@ class Triage(ABC):
         self, cohort: Cohort, *, capacity: int | None = None, audit: float = 0.0
     ) -> pd.DataFrame:
         """The rows of `predict` for those who are waiting, the most pressing first."""
-        return worklist.waiting(self.predict(cohort, capacity=capacity, audit=audit))
+        return worklist.waiting(self.predict(cohort, capacity=capacity, audit=audit), cohort)
 
     def _check(
-        self, title: str, visits: Visits, test: Any, measured: Any, rows: Any, remark: str = ""
+        self, title: str, visits: Visits, test: Any, weight: Any, rows: Any, remark: str = ""
     ) -> Check:
         self.warn_unless_converged()
         given = self.model.max_miss, self._why_everyone or remark, caution(self)
-        return performance.check(title, visits, test, measured, rows, *given)
+        return performance.check(title, visits, test, weight, rows, *given)
 
     def performance(self, by: str | None = None) -> Check:
         """Misses and savings on the fitted cohort, at the cut-offs that were tuned on it.
@@ -118,7 +123,7 @@ class Triage(ABC):
         remark = f"Without updating it would spare {1 - first.mean():.1%}." * len(updated)
         rows = performance.groups(by, records, self.rule.terms.time_unit, self.cohort)
         title = "Misses and savings" + f" by {by}" * bool(by)
-        return self._check(title, visits, [first, *updated][-1], visits.measured, rows, remark)
+        return self._check(title, visits, [first, *updated][-1], self._weights, rows, remark)
 
     def validate(self, cohort: Cohort, *, by: str | None = None, audit: float = 0.0) -> Check:
         """Misses and savings in other patients, by replaying the rule in visit order.
@@ -132,7 +137,7 @@ class Triage(ABC):
         test = self.rule.replay(visits, chosen).test
         measured = visits.measured & (test | chosen | (audit == 0))
         rows = performance.groups(by, records, unit, cohort)
-        return self._check("Validation", visits, test, measured, rows)
+        return self._check("Validation", visits, test, by_decision(test, measured), rows)
 
     def _held_out(self, fold: np.ndarray, k: int) -> np.ndarray:
         rule, visits = self._forecasts(self.design.where(fold != k))
@@ -153,17 +158,17 @@ class Triage(ABC):
         found = in_order(partial(self._held_out, fold), range(folds), workers=workers)
         for k, own in enumerate(found):
             test[rows := fold == k] = own
-            each.append(
-                measures(visits.patient[rows], visits.low[rows], own, visits.measured[rows])
-            )
-        check = self._check("Cross-validated rule", visits, test, visits.measured, {})
+            each.append(measures(visits.patient[rows], visits.low[rows], own, self._weights[rows]))
+        check = self._check("Cross-validated rule", visits, test, self._weights, {})
         spread = pd.concat([x["estimate"] for x in each], axis=1)
         table = check.table.assign(mean=spread.mean(axis=1), sd=spread.std(axis=1))
         return replace(check, table=table)
 
     @cached_property
     def _trade_off(self) -> pd.DataFrame:
-        return performance.trade_off(*self._learning, self._certified, self.model.max_miss)
+        return performance.trade_off(
+            *self._learning, self._weights, self._certified, self.model.max_miss
+        )
 
     def trade_off(self) -> pd.DataFrame:
         """The `miss_rate` and the share `saved` on the fitted cohort, for other targets."""

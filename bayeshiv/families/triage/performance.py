@@ -63,7 +63,7 @@ def check(
     title: str,
     visits: Visits,
     test: np.ndarray,
-    measured: np.ndarray,
+    weight: np.ndarray,
     rows: Mapping[str, np.ndarray],
     max_miss: float,
     remark: str,
@@ -72,12 +72,12 @@ def check(
     """It passes unless the miss rate is clearly over the target, or cannot be known."""
     if not len(test):
         raise DataError("The cohort has no visit after time 0.")
-    arrays = visits.patient, visits.low, test, measured
+    arrays = visits.patient, visits.low, test, weight
     tables = {name: measures(*(x[own] for x in arrays)) for name, own in rows.items()}
     tables = {ALL: measures(*arrays)} | tables
     passed, said = _sentence(tables, max_miss)
-    if lacking := int((~measured).sum()):
-        said += f" {lacking:,} visits with no count are taken to be like others with that decision."
+    if lacking := int((weight == 0).sum()):
+        said += f" {lacking:,} visits with no count are taken to be like those that have one."
     table = pd.concat(tables, names=["group"])
 
     def draw() -> Any:
@@ -89,12 +89,14 @@ def check(
     return Check(title, table if rows else tables[ALL], passed, sentence, draw=draw)
 
 
-def trade_off(rule: Rule, visits: Visits, certified: bool, max_miss: float) -> pd.DataFrame:
+def trade_off(
+    rule: Rule, visits: Visits, weight: np.ndarray, certified: bool, max_miss: float
+) -> pd.DataFrame:
     rows = {}
     for target in sorted({*TARGETS, max_miss}):
         tuned = rule.tuned(visits, target, certified)
         for name, test in tuned.tests(visits).items():
-            found = measures(visits.patient, visits.low, test, visits.measured)["estimate"]
+            found = measures(visits.patient, visits.low, test, weight)["estimate"]
             rows[name, target] = found[["miss_rate", "saved"]]
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["forecasts", "max_miss"])
     return table.sort_index(ascending=[False, True])

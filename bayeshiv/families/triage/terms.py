@@ -86,9 +86,18 @@ def read(
     """A baseline is its own column's value, or else the last within the window before ART."""
     if not isinstance(cohort, Cohort) or not len(cohort.visits):
         raise DataError("CD4 triage needs a bh.Cohort with a table of visits.")
+    for name in () if "cd4" in cohort.roles else cohort.visits.columns:
+        if str(name).strip().casefold() == "cd4" and name not in cohort.names_of(BASELINE):
+            raise DataError(
+                f"The counts in the column {name!r} would be ignored. Give the cohort "
+                f"cd4={name!r}, or remove the column."
+            )
     timeline, subjects = cohort.timeline(), pd.Index(cohort.subjects["subject"])
     patient, treated = subjects.get_indexer(timeline["subject"]), timeline["phase"] == "treatment"
     days = timeline["phase_time"].to_numpy(float) * days_in(cohort.time_unit)
+    # A sample with a time of day, on the day that ART starts, is still the baseline.
+    first_day = treated.to_numpy() & (days > 0) & (days < 1 - 1e-9)
+    days[first_day] = 0
     near = treated.to_numpy() & (days <= 0) & (days >= -baseline_days * (1 + 1e-9))
 
     def baseline(values: np.ndarray, column: str | None) -> np.ndarray:
@@ -104,7 +113,7 @@ def read(
 
     cd4 = timeline.reindex(columns=["cd4"])["cd4"].to_numpy(float)
     stretch = days_in(cohort.time_unit) / days_in(time_unit or cohort.time_unit)
-    inputs = {TIME: timeline["time"].to_numpy(float) * stretch}
+    inputs = {TIME: np.where(first_day, 0, timeline["time"].to_numpy(float) * stretch)}
     inputs[BASELINE] = baseline(cd4, BASELINE if BASELINE in cohort.roles else None)
     own = baseline_columns(cohort, markers)
     for marker in markers:

@@ -13,8 +13,6 @@ from bayeshiv.families.triage.rule import Rule
 from bayeshiv.families.triage.terms import BASELINE, SCALES, TIME, Records, Terms
 from bayeshiv.units import days_in
 
-# About 3 in 1,000 counts lie this many SDs from their forecast by chance.
-RETEST_SDS = 3
 _FEWEST_TO_JUDGE_UNITS = 5
 
 
@@ -66,8 +64,6 @@ def _ranks(table: pd.DataFrame, records: Records, forced: np.ndarray) -> Any:
     last = rows[rows["time"] == rows.groupby("patient")["time"].transform("max")]
     last = last[last.groupby("patient")["cd4"].transform("count") == 0]
     waiting = last.drop_duplicates("patient", keep="last").index.to_numpy()
-    # With a baseline in its own column, a row at time 0 has had its test.
-    waiting = waiting[(records.time > 0)[waiting] | np.isnan(records.inputs[BASELINE][waiting])]
     chance, test, audit = (table[name].to_numpy() for name in ("chance_low", "test", "audit"))
     keys = -np.nan_to_num(chance, nan=1), ~test, ~test | audit, ~forced
     ranks = pd.array(np.full(len(rows), pd.NA), "Int64")
@@ -93,9 +89,11 @@ def predictions(
         return everywhere(scale.to_count(decisions.mean + sds * decisions.sd))
 
     needed, forced = everywhere(decisions.test, True), _forced(rule, records)
+    forced["the last count was far from its forecast"] = everywhere(decisions.in_doubt, False)
     reasons = forced | {"may be low": needed, "audit": chosen}
+    # Where most counts are low, the target can leave room to spare some that probably are.
+    reasons["among the least likely to be low"] = everywhere(decisions.score < 0, False)
     updated = everywhere(decisions.updated, False)
-    far = np.abs(visits.result - decisions.mean) > RETEST_SDS * decisions.sd
     bases = np.select([np.isnan(count(0)), updated], [0, 1], 2)
     columns = {
         **{"estimate": count(0), "lower": count(ndtri(0.025)), "upper": count(ndtri(0.975))},
@@ -104,16 +102,30 @@ def predictions(
         "test": needed | chosen,
         "reason": _words([*reasons, "unlikely to be low"], np.argmax([*reasons.values(), rows], 0)),
         "audit": chosen & ~needed,
-        "retest": everywhere(far, False),
+        "retest": everywhere(decisions.far, False),
         "basis": _words(["no forecast", "earlier results", "baseline"], bases),
     }
     table = cohort.timeline()[["subject", "time"]].assign(**columns)
     table["rank"] = _ranks(table, records, np.any([*forced.values()], axis=0))
+    table["rank"] += len(unplaced(cohort))
     return table if capacity is None else _within(table, capacity)
 
 
-def waiting(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["rank"].notna()].sort_values("rank")
+def unplaced(cohort: Cohort) -> pd.DataFrame:
+    """The visits that the cohort could not place in time. They are tested, and rank first."""
+    rows = cohort.left_out[cohort.left_out["reason"].isin(["no time", "no start"])]
+    ranks = pd.array(np.arange(len(rows)) + 1, "Int64")
+    columns = {"test": True, "reason": "left out: " + rows["reason"], "rank": ranks}
+    return rows[["subject"]].assign(**columns, audit=False, retest=False)
+
+
+def waiting(table: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """Those with a rank, and after them any whose last count should be repeated."""
+    last = table["time"] == table.groupby("subject")["time"].transform("max")
+    rows = table[table["rank"].notna() | (last & table["retest"])]
+    if len(others := unplaced(cohort)):
+        rows = pd.concat([rows, others.set_axis(cohort.left_out["row"][others.index])])
+    return rows.sort_values("rank")
 
 
 def _words(words: list[str], chosen: np.ndarray) -> Any:

@@ -175,3 +175,36 @@ def test_actg175_holds_the_rate_in_held_out_patients(real_data):
     found = fit.cross_validate().table["estimate"]
     assert 0.08 < found["miss_rate"] < 0.11
     assert found["saved"] > 0.45
+
+
+def test_over_three_years_the_rate_holds_when_only_tested_visits_get_a_result(triage):
+    rates = []
+    for seed, errors in enumerate(["normal", "skewed", "heteroscedastic"] * 4):
+        cohort, new = (bh.datasets.simulated_triage(3, 619, errors, 2 * seed + k) for k in (0, 1))
+        fit = triage.model.fit(cohort, seed=1, progress=False)
+        rates.append(fit.validate(new).table["estimate"]["miss_rate"])
+    assert 0.05 < np.mean(rates) < 0.1 + 2 * pd.Series(rates).sem()
+
+
+@pytest.mark.parametrize("counts", [[60, 900, None], [400, 500, 120, None]])
+def test_the_visit_after_a_surprising_count_is_tested(triage, counts):
+    last = patient(triage, 3 * np.arange(len(counts)), counts).iloc[-1]
+    assert (last["test"], last["reason"]) == (True, "the last count was far from its forecast")
+
+
+def test_counts_are_never_ignored_and_the_first_day_is_the_baseline(triage):
+    table = pd.DataFrame({"subject": "a", "time": [3, 6], "CD4": [30, None], "first": 400})
+    with pytest.raises(bh.DataError, match="cd4='CD4'"):
+        triage.fit.predict(bh.Cohort(table, time_unit="month", baseline_cd4="first"))
+    morning, midnight = (patient(triage, [x, 6], [400, None]) for x in (0.01, 0))
+    assert morning["estimate"][1] == midnight["estimate"][1]
+
+
+def test_a_worklist_loses_nobody(triage):
+    rows = [("no time", None, None), ("far", 0, 60), ("far", 3, 900), ("new", -1, 300)]
+    rows += [("new", 0, None), ("done", 0, 400), ("done", 3, 450)]
+    table = pd.DataFrame(rows, columns=["subject", "time", "cd4"]).assign(wbc=5, lymphocytes=32)
+    found = triage.fit.worklist(triage.cohort(table), capacity=1)
+    assert found["subject"].to_dict() == {0: "no time", 4: "new", 2: "far"}
+    assert found["test"].tolist()[:2] == [True, False]
+    assert found["retest"].tolist() == [False, False, True]
