@@ -6,24 +6,21 @@ Names load on first use, so that importing the package and asking for help stay 
 from importlib import import_module
 from typing import Any
 
+from bayeshiv.catalogue import FAMILIES
+
 __version__ = "0.1.0"
 
 _HOMES = {
-    "AdditiveQuantile": "families.quantile.model",
-    "CD4Triage": "families.triage.model",
+    **{name: f"families.{module}" for module, name in FAMILIES.values()},
     "Cohort": "cohort",
     "ConvergenceWarning": "errors",
     "DataError": "errors",
     "Check": "results",
     "Estimate": "results",
     "Export": "results.export",
-    "FailureRisk": "families.risk.model",
     "Fit": "results",
-    "JointSurvival": "families.joint.model",
     "Method": "checks.study",
     "Prior": "graph.priors",
-    "ViralDecay": "families.decay",
-    "ViralRebound": "families.rebound",
     "calculator": "reporting.calculators",
     "compare": "checks.comparison",
     "cross_validate": "checks.cross_validation",

@@ -3,31 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from importlib import import_module
+from inspect import isabstract
 from typing import Any
 
+from bayeshiv.catalogue import FAMILIES
 from bayeshiv.errors import DataError
 from bayeshiv.names import nearest
 from bayeshiv.results import Model
 
-# By their names in analysis files. Each loads on first use, so one model never waits for another.
-FAMILIES = {
-    "viral-decay": ("decay", "ViralDecay"),
-    "viral-rebound": ("rebound", "ViralRebound"),
-    "failure-risk": ("risk.model", "FailureRisk"),
-    "joint-survival": ("joint.model", "JointSurvival"),
-    "additive-quantile": ("quantile.model", "AdditiveQuantile"),
-    "cd4-triage": ("triage.model", "CD4Triage"),
-}
+# Every model class that has been defined, so that one from outside the package can be loaded too.
+DEFINED: dict[str, Any] = {}
 
 
 def model_from_dict(description: Mapping[str, Any]) -> Model:
     """The model that `to_dict` or an analysis file's [model] table describes."""
     options = dict(description)
-    known = FAMILIES | {home[1]: home for home in FAMILIES.values()}
+    outside = {name: (None, name) for name, kind in DEFINED.items() if not isabstract(kind)}
+    known = outside | FAMILIES | {home[1]: home for home in FAMILIES.values()}
     name = options.pop("type", None)
     if not isinstance(name, str) or name not in known:
         raise DataError(f"The model's type must be one of {', '.join(FAMILIES)}, not {name!r}.")
-    family = getattr(import_module(f"{__name__}.{known[name][0]}"), known[name][1])
+    module, kind = known[name]
+    family = getattr(import_module(f"{__name__}.{module}"), kind) if module else DEFINED[kind]
     allowed = [field.name for field in fields(family)]
     for option in options.keys() - set(allowed):
         raise DataError(

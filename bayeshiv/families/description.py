@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.errors import DataError
+from bayeshiv.families import DEFINED
 from bayeshiv.graph.priors import Prior
 from bayeshiv.names import nearest
 from bayeshiv.results.display import model_html
@@ -105,6 +106,10 @@ class Description(ABC):
     title: ClassVar[str]
 
     priors: Mapping[str, Prior] = field(default_factory=dict)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        DEFINED[cls.__name__] = cls
 
     def __post_init__(self) -> None:
         if not isinstance(self.priors, Mapping):
