@@ -106,8 +106,8 @@ def _load_export(path: Path) -> Export:
         given = {field.name: parts[field.name] for field in fields(Export)}
         if parts[exports.CHECKSUM_KEY] != exports.checksum(given):
             raise ValueError("The checksum does not match.")
-    model = _model(path, given["model"])
-    return _export_type(model)(**given | {"model": model})
+    model = _model(path, given.pop("model"))
+    return _export_type(model)(model, **given)
 
 
 def _foreign(path: Path) -> DataError:

@@ -66,18 +66,19 @@ def calculator(
 def _fields(
     form: Form, labels: Mapping[str, str], limits: Mapping[str, Sequence[float]]
 ) -> list[Field]:
-    fields = {field.name: field for field in form.fields}
-    check_names("labels", labels, list(fields))
-    check_names("limits", limits, [name for name, field in fields.items() if not field.choices])
+    columns = {field.column: field for field in form.fields}
+    check_names("labels", labels, list(columns))
+    check_names("limits", limits, [name for name, field in columns.items() if not field.choices])
+    changes: dict[str, dict[str, Any]] = {name: {} for name in columns}
     for name, label in labels.items():
-        fields[name] = replace(fields[name], label=str(label))
+        changes[name]["label"] = str(label)
     for name, ends in limits.items():
         if np.shape(ends) != (2,):
             raise DataError(f"The limits of {name} are a pair, such as (15, 100), not {ends!r}.")
         check_number(f"The least {name}", ends[0], -np.inf)
         check_number(f"The most {name}", ends[1], ends[0])
-        fields[name] = replace(fields[name], least=float(ends[0]), most=float(ends[1]))
-    return list(fields.values())
+        changes[name] |= {"least": float(ends[0]), "most": float(ends[1])}
+    return [replace(field, **changes[field.column]) for field in form.fields]
 
 
 def _program(form: Form) -> dict[str, Any]:

@@ -36,6 +36,11 @@ class Field:
     other_units: Sequence[Unit] = ()
     optional: bool = False
     group: str = ""
+    # The user's column, which several fields may share. By default it is the field's name.
+    column: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "column", self.column or self.name)
 
 
 @dataclass(frozen=True)

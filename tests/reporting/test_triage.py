@@ -70,6 +70,11 @@ def test_it_refuses_other_units_and_half_entries_and_tests_beyond_its_range(open
     assert all(reason in said for reason, said in zip(reasons, found["said"], strict=True))
 
 
+def test_a_markers_label_holds_wherever_it_is_asked_for(opened):
+    page = opened(fitted("usual"), labels={"lymphocytes": "Lymphocytes (%)"})
+    assert page.get_by_label("Lymphocytes (%)").count() == 2 + EARLIER
+
+
 def test_a_rule_that_tests_everyone_says_so(opened, entered):
     page = opened(fitted("usual", subjects=25))
     assert entered(page, [PATIENT])["test"][0] == [1]

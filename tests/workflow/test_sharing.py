@@ -56,7 +56,8 @@ ANALYSES = {
     "risk": lambda: (
         bh.FailureRisk(
             f"failed ~ {GROUPED} + cd4 + fsi", select="lasso", index=["hb", "tc"], cutoffs=["cd4"],
-            imputations=3, max_missing=0.3, priors={"Intercept": bh.Prior("Normal", mu=-3, sigma=2)},
+            imputations=3, max_missing=0.3,
+            priors={"Intercept": bh.Prior("Normal", mu=-3, sigma=2)},
         ),
         data.simulated_failure(subjects=600),
     ),

@@ -33,8 +33,8 @@ def _fields(terms: Terms, update: bool) -> list[Field]:
     def marker(name: str, column: str) -> Field:
         ends = terms.ranges[column]
         if unit := unit_of(name, terms.centres[column], *ends):
-            return MEASURES[name.casefold()].field(column, unit)
-        return Field(column, name, *plausible(*ends))
+            return replace(MEASURES[name.casefold()].field(name, unit), name=column)
+        return Field(column, name, *plausible(*ends), column=name)
 
     longest = round(_MOST_YEARS * days_in("year") / days_in(terms.time_unit))
     time = Field(TIME, "Time on ART", 0, longest, [Unit(f"{terms.time_unit}s")])
