@@ -164,7 +164,7 @@ def test_the_report_compares_each_quantile_and_names_no_subject(normal, tmp_path
     )
     bh.report(fit, tmp_path / "report.html", reference=reference)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "Predictive check" in page
+    assert "Predictive check by arm: passed" in page
     assert "Smooths" in page
     assert "patient-" not in page
     assert len(normal.fit.plot("arm").axes) == 2
