@@ -8,7 +8,7 @@ from typing import Any
 
 from bayeshiv.catalogue import FAMILIES
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     **{name: f"families.{module}" for module, name in FAMILIES.values()},
@@ -24,7 +24,6 @@ _HOMES = {
     "calculator": "reporting.calculators",
     "compare": "checks.comparison",
     "cross_validate": "checks.cross_validation",
-    "export": "storage",
     "export": "storage",
     "load": "storage",
     "predictive_check": "checks.predictive",
