@@ -272,12 +272,16 @@ class Cohort:
         role, rescale = _MEASUREMENTS.get(keyword or "", ("", None))
         return rescale(self.timeline()[role]) if rescale and role in self.roles else None
 
-    def visit_column(self, name: str, *, numeric: bool = False) -> pd.Series:
-        """Any column, with a value for each row of `timeline`; with `numeric`, as floats."""
+    def visit_column(self, name: str, *, numeric: bool = False, spread: bool = True) -> pd.Series:
+        """Any column, with a value for each row of `timeline`; with `numeric`, as floats.
+
+        If no subject has two values in it, each one's is `spread` over their blank visits. In a
+        small table that can happen to a measurement, so turn it off for what may change.
+        """
         if (checked := self.measurement(self.keyword_of(name))) is not None:
             return checked
         tables, column = self._visit_tables() or [self.visits], self._usable(name)
-        if column in self.subjects:
+        if column in self.subjects and (spread or not any(column in table for table in tables)):
             cells = self.subjects[column].iloc[np.concatenate([*map(self._positions, tables)])]
         else:
             cells = stack([table.reindex(columns=[column])[column] for table in tables])
@@ -391,3 +395,12 @@ class Cohort:
         if found is None or (column := dropped.get(found, found)) is None:
             raise DataError(f"The cohort has no column {name!r}. {hint(name, columns)}")
         return column
+
+
+def require_cohort(given: object) -> None:
+    if not isinstance(given, Cohort):
+        raise DataError(
+            f"Models take a bayeshiv.Cohort, not a {type(given).__name__}. Name the table's "
+            "columns first, as in bh.Cohort(table, subject=..., time=..., time_unit=...), or "
+            "bh.Cohort(subjects=table, subject=...) for a row per subject."
+        )

@@ -10,12 +10,13 @@ import pandas as pd
 
 from bayeshiv.design import curves, splines
 from bayeshiv.design.coding import design_columns, evaluate, storable
+from bayeshiv.design.formulas import MOST_COLUMNS
 from bayeshiv.design.regression import Regression, Smooth
 from bayeshiv.design.stages import MOST_GROUPS, Rows, Stage, correlation
 from bayeshiv.errors import DataError
 
 INTERCEPT = "Intercept"
-MOST_EFFECTS, MOST_COEFFICIENTS = 4, 200
+MOST_EFFECTS = 4
 
 
 def in_span(column: np.ndarray, others: np.ndarray) -> bool:
@@ -25,12 +26,24 @@ def in_span(column: np.ndarray, others: np.ndarray) -> bool:
     return bool(np.linalg.norm(left) <= 1e-8 * np.linalg.norm(column))
 
 
+def first_dependent(columns: Mapping[str, np.ndarray]) -> str | None:
+    """The first column that is all 0, or a combination of those before it."""
+    if not columns:
+        return None
+    # The triangle has the columns' dependencies, in as few rows as there are columns.
+    triangle = np.linalg.qr(np.column_stack([*columns.values()]), mode="r")
+    triangle = np.column_stack([np.zeros(len(triangle)), triangle])
+    named = enumerate(columns, 1)
+    return next((name for k, name in named if in_span(triangle[:, k], triangle[:, :k])), None)
+
+
 @dataclass(frozen=True, eq=False)
 class AdditiveDesign:
     """`variables` are the covariates of the `rows`, and `learned` is what turns them to columns.
 
     `learned` holds the factors' `coding`, the smooths' `bases`, the covariates' `ranges`, the
-    columns' `keywords` in the cohort, and the smooths' multipliers that are `binary`.
+    columns' `keywords` in the cohort, those `varying` within a subject, and the smooths'
+    multipliers that are `binary`.
     """
 
     formula: Regression
@@ -144,16 +157,21 @@ class AdditiveDesign:
             variables[name] = pd.Series(values, variables[name].index)
         return replace(self, rows=self.rows.where(chosen), variables=variables)
 
+    def _check_size(self, coefficients: int) -> None:
+        if len(self.effects) > MOST_EFFECTS or coefficients > MOST_COLUMNS:
+            raise DataError(
+                f"A model may have {MOST_EFFECTS} effects for each subject and {MOST_COLUMNS} "
+                f"coefficients, not {len(self.effects)} and {coefficients} or more."
+            )
+
     def learn(self) -> None:
         """Fill an empty `learned` from these rows, and refuse what they cannot tell apart."""
         for name, x in self.variables.items():
             if pd.api.types.is_numeric_dtype(x):
                 self.learned["ranges"][name] = [float(x.min()), float(x.max())]
-        for columns in (self.fixed, self.effects):
-            matrix = np.column_stack([np.zeros(len(self.rows)), *columns.values()])
-            for k, name in enumerate(columns, 1):
-                if in_span(matrix[:, k], matrix[:, :k]):
-                    raise DataError(f"{name} is collinear with earlier terms. Leave one out.")
+        self._check_size(size := len(self.fixed))
+        if dependent := first_dependent(self.fixed) or first_dependent(self.effects):
+            raise DataError(f"{dependent} is collinear with earlier terms. Leave one out.")
         fixed = np.column_stack([*self.fixed.values()])
         for by in (smooth.by.text for smooth in self.formula.smooths if smooth.by):
             if np.isin(self.fixed.get(storable(by), np.nan), (0, 1)).all():
@@ -169,11 +187,7 @@ class AdditiveDesign:
                     "Use a plain term, C(), or a transform such as log()."
                 ) from None
             self.learned["bases"][name] = basis
-        if len(self.effects) > MOST_EFFECTS or self.matrix.shape[1] > MOST_COEFFICIENTS:
-            raise DataError(
-                f"A model may have {MOST_EFFECTS} effects for each subject and {MOST_COEFFICIENTS} "
-                f"coefficients, not {len(self.effects)} and {self.matrix.shape[1]}."
-            )
+            self._check_size(size := size + splines.evaluate_basis(basis, x[:1]).shape[1])
         names = [*self.names, *self.effect_names, *self.curves]
         for name in names:
             if names.count(name) > 1 or name in ("chain", "draw", "quantile", "subject"):

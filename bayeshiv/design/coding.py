@@ -1,17 +1,19 @@
 """A formula's terms as columns of numbers. What is learned from the data is plain JSON."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayeshiv.cohort.subjects import name_subjects
 from bayeshiv.design.formulas import MOST_COLUMNS, Columns, Term, Value
 from bayeshiv.errors import DataError
 from bayeshiv.names import level_name
 
+MOST_LEVELS = 100
 _DATE = re.compile(
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/. ]?[A-Za-z]{3,9}[-/. ]?\d{2,4}$"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
@@ -37,12 +39,28 @@ def levels_of(name: str, x: pd.Series) -> list[str]:
     # As levels, dates would give no trend, and would be printed in reports.
     if any(_DATE.match(level) for level in levels):
         raise DataError(f"{name} holds dates. Turn it into a number, such as the year.")
-    if len(levels) > MOST_COLUMNS:
+    if len(levels) > MOST_LEVELS:
         raise DataError(
             f"{name} is read as a factor, with {len(levels)} levels; the limit is "
-            f"{MOST_COLUMNS}. If it is a number, remove the text from its cells."
+            f"{MOST_LEVELS}. If it is a number, remove the text from its cells."
         )
     return levels
+
+
+def level_numbers(name: str, x: pd.Series, levels: Sequence[str]) -> np.ndarray:
+    """Each cell's place among the fitted levels, or NaN if blank. `x` is indexed by subject."""
+    codes, seen = pd.factorize(x)
+    labels = [level_name(level) for level in seen.tolist()]
+    for code, label in enumerate(labels):
+        if label not in levels:
+            rows = x.index[codes == code]
+            raise DataError(
+                f"{name_subjects(rows.unique())} ({len(rows):,} row{'s' * (len(rows) > 1)}): "
+                f"{name} has the level {label!r}, which the fit never saw. It knows "
+                f"{', '.join(levels)}. Recode it as one of those, leave those rows out, or refit "
+                "with subjects who have it."
+            )
+    return np.array([*map(levels.index, labels), np.nan])[codes]
 
 
 def _learn(value: Value, x: pd.Series, centred: bool) -> dict[str, Any]:
@@ -61,16 +79,14 @@ def _coded(value: Value, x: pd.Series, code: Mapping[str, Any]) -> dict[str, np.
         return {value.text: x.to_numpy(float) - code["centre"]}
     if value.reference not in (None, code["levels"][0]):
         raise DataError(f"{value.text} must have the same reference level in every formula.")
-    codes, seen = pd.factorize(x, use_na_sentinel=False)
-    labels = np.array([level_name(level) for level in seen.tolist()], dtype=object)
-    if unseen := sorted(set(labels) - set(code["levels"])):
+    numbers = level_numbers(value.text, x, code["levels"])
+    if np.isnan(numbers).any():
         raise DataError(
-            f"{value.text} has the level {unseen[0]!r}, which the fit never saw. "
-            f"It knows {', '.join(code['levels'])}."
+            f"{name_subjects(x.index[np.isnan(numbers)].unique())}: {value.text} is missing. "
+            "Fill it in, or leave those rows out."
         )
-    return {
-        f"{value.text}[{level}]": (labels == level)[codes] * 1.0 for level in code["levels"][1:]
-    }
+    levels = enumerate(code["levels"][1:], 1)
+    return {f"{value.text}[{level}]": (numbers == k) * 1.0 for k, level in levels}
 
 
 def design_columns(

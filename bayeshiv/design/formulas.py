@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations, product
+from itertools import accumulate, combinations, product
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,10 @@ import pandas as pd
 from bayeshiv.errors import DataError
 from bayeshiv.names import level_name
 
-LONGEST_FORMULA, MOST_COLUMNS = 300, 40
+LONGEST_FORMULA, MOST_COLUMNS = 10_000, 200
+# These two keep a formula's tree, which is walked by recursion, well within Python's stack.
+MOST_OPERATORS, DEEPEST_BRACKETS = 300, 20
+_QUOTED = 300
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": lambda x: x,
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "sqrt", "exp", "abs")},
@@ -130,11 +133,19 @@ def terms_of(node: Any) -> list[Term]:
     symbol, left, right = node.operator.lexeme, terms_of(node.left), terms_of(node.right)
     if symbol not in ("+", "*", ":"):
         raise DataError(f"terms cannot be joined by {symbol}")
-    crossed = [] if symbol == "+" else [a + b for a, b in product(left, right)]
-    terms = crossed if symbol == ":" else left + right + crossed
-    if len(terms) > MOST_COLUMNS:
+    terms = [] if symbol == ":" else left + right
+    if len(terms) + len(left) * len(right) * (symbol != "+") > MOST_COLUMNS:
         raise DataError(f"it has more than {MOST_COLUMNS} terms")
+    terms += [] if symbol == "+" else [a + b for a, b in product(left, right)]
     return [tuple({value.text: value for value in term}.values()) for term in terms]
+
+
+def _check_size(tokens: list[Any]) -> None:
+    steps = ((token.kind[:5] == "LEFT_") - (token.kind[:6] == "RIGHT_") for token in tokens)
+    if max(accumulate(steps)) > DEEPEST_BRACKETS:
+        raise DataError(f"its brackets are more than {DEEPEST_BRACKETS} deep")
+    if sum(token.lexeme in (*_OPERATORS, ":", "|") for token in tokens) > MOST_OPERATORS:
+        raise DataError(f"it has more than {MOST_OPERATORS} operators")
 
 
 @contextmanager
@@ -144,16 +155,22 @@ def syntax_tree(formula: str, allowed: str = ALLOWED) -> Iterator[Any]:
     from formulae.scanner import ScanError, Scanner
 
     if len(formula) > LONGEST_FORMULA:
-        raise DataError(f"A formula may have {LONGEST_FORMULA} characters, not {len(formula):,}.")
+        raise DataError(f"A formula may have {LONGEST_FORMULA:,} characters, not {len(formula):,}.")
     try:
-        parser = Parser(Scanner(formula).scan(add_intercept=False))
+        _check_size(tokens := Scanner(formula).scan(add_intercept=False))
+        parser = Parser(tokens)
         tree = parser.parse()
         if not parser.at_end():
             raise DataError("an operator is missing")
         yield tree
-    except (DataError, ParseError, ScanError, IndexError, TypeError, RecursionError) as error:
+    # formulae lets Python's own errors through, as for an open backtick or a digit such as ².
+    except (
+        DataError, ParseError, ScanError,
+        IndexError, OverflowError, RecursionError, TypeError, ValueError,
+    ) as error:  # fmt: skip
         cause = error if isinstance(error, DataError) else "its syntax is wrong"
-        raise DataError(f"The formula {formula!r} cannot be used: {cause}. {allowed}") from None
+        quoted = formula[:_QUOTED] + "..." * (len(formula) > _QUOTED)
+        raise DataError(f"The formula {quoted!r} cannot be used: {cause}. {allowed}") from None
 
 
 def distinct_terms(found: Iterable[Term], hierarchical: bool = True) -> list[Term]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayeshiv.design import formulas
 from bayeshiv.design.additive import INTERCEPT
-from bayeshiv.design.coding import design_columns, levels_of
+from bayeshiv.design.coding import design_columns, level_numbers, levels_of
 from bayeshiv.design.formulas import Term
 from bayeshiv.errors import DataError
 from bayeshiv.names import level_name
@@ -75,14 +75,8 @@ def as_numbers(table: pd.DataFrame, levels: Mapping[str, list[Any] | None]) -> n
             if np.isinf(column).any():
                 raise DataError(f"{name} has infinite values. Correct them, or leave them empty.")
             continue
-        codes, seen = pd.factorize(cells.astype(float) if cells.dtype.kind == "b" else cells)
-        names = [*map(level_name, known)]
-        for unseen in (x for x in map(level_name, seen.tolist()) if x not in names):
-            raise DataError(
-                f"{name} has the level {unseen!r}, which the fit never saw. It knows "
-                f"{', '.join(names)}."
-            )
-        column[:] = np.array([*(names.index(level_name(x)) for x in seen.tolist()), np.nan])[codes]
+        cells = cells.astype(float) if cells.dtype.kind == "b" else cells
+        column[:] = level_numbers(name, cells, [*map(level_name, known)])
     return matrix
 
 

@@ -9,9 +9,11 @@ import pandas as pd
 
 from bayeshiv.cohort import Cohort
 from bayeshiv.design import formulas
+from bayeshiv.design.additive import first_dependent
 from bayeshiv.design.coding import design_columns
 from bayeshiv.design.stages import MEASURED, MOST_GROUPS, Design
 from bayeshiv.errors import DataError
+from bayeshiv.families import identification
 from bayeshiv.names import level_name
 
 # With fewer subjects than this, the spread between them is mostly the prior's.
@@ -134,15 +136,20 @@ def checked_for_fitting[D: Design](design: D) -> D:
                 f"The {stage.name} curve cannot be fitted: all its values are from one time."
                 f"{left_out}"
             )
+        if np.ptp(rows.value) == 0:
+            raise DataError(
+                f"The {stage.name} curve cannot be fitted: all its values are equal. Check that "
+                "the cohort was given the right column."
+            )
         seen = np.unique(rows.subject)
         for name, terms in stage.covariates.items():
-            matrix = np.column_stack([design.covariates[term][seen] for term in terms])
-            matrix = (matrix - matrix.mean(axis=0)) / (np.abs(matrix).max(axis=0) + 1e-300)
-            if np.linalg.matrix_rank(matrix, tol=1e-8) < len(terms):
+            if first_dependent(columns := identification.among(design, terms, seen)):
                 raise DataError(
                     f"The covariates of {name} ({', '.join(terms)}) are constant or collinear "
                     f"among the {len(seen)} subjects with {stage.name} data. Leave one out."
                 )
+            if identification.rests_on_one(columns):
+                notes.append(f"A coefficient of {name} rests on a single subject.")
         if len(seen) < _FEW_SUBJECTS:
             notes.append(
                 f"Subjects with {stage.name} data: only {len(seen)}, so the priors shape its SDs."
@@ -160,4 +167,5 @@ def checked_for_fitting[D: Design](design: D) -> D:
                         f"Subjects with both {earlier.name} and {stage.name} data, on whom "
                         f"the links rest: {len(both)}."
                     )
+    notes += identification.as_notes(identification.open_questions(design))
     return replace(design, notes=(*design.notes, *dict.fromkeys(notes)))

@@ -10,6 +10,7 @@ from bayeshiv.errors import DataError
 from bayeshiv.families.description import Description, check_choice, check_number, chosen_seed
 from bayeshiv.families.retention import used_only
 from bayeshiv.families.scoring import Scorer, with_log_likelihood
+from bayeshiv.graph.priors import Prior
 from bayeshiv.parallel import Workers
 from bayeshiv.results import Estimate, Fit
 from bayeshiv.results.convergence import LEAST_ESS
@@ -49,6 +50,10 @@ class Family[Result: Fit](Description):
         """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
 
     @abstractmethod
+    def priors_for(self, design: Any) -> dict[str, Prior]:
+        """The priors in force on a design."""
+
+    @abstractmethod
     def parameter_table(self, cohort: Cohort) -> Any:
         """Each population parameter's `kind`, `meaning` and `unit`."""
 
@@ -71,6 +76,9 @@ class Family[Result: Fit](Description):
         """What cross-validates one of the model's fits."""
 
     # What a family may change.
+
+    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
+        return self.priors_for(self.design(cohort))
 
     def _columns(self, cohort: Cohort, design: Any) -> Iterable[str]:
         """The columns that a result keeps, apart from the measurements."""

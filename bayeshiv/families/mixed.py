@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.cohort import Cohort
+from bayeshiv.cohort.core import require_cohort
 from bayeshiv.design import formulas
 from bayeshiv.design.stages import Design, Rows
 from bayeshiv.design.visits import Visits
 from bayeshiv.errors import DataError
-from bayeshiv.families import assembly, parameters, posterior, simulation
+from bayeshiv.families import assembly, identification, parameters, posterior, simulation
 from bayeshiv.families.curve_fit import CurveFit
 from bayeshiv.families.curve_scoring import CurveScorer
 from bayeshiv.families.description import (
@@ -98,8 +99,12 @@ class MixedModel(Family[CurveFit]):
     def _joined(
         self, cohort: Cohort, learned: Mapping[str, Any] | None, truth: Any = None
     ) -> Design:
-        if not isinstance(cohort, Cohort):
-            raise DataError(f"Models take a bayeshiv.Cohort, not a {type(cohort).__name__}.")
+        require_cohort(cohort)
+        if not (learned or truth is not None or "log10_viral_load" in cohort.roles):
+            raise DataError(
+                "The cohort has no viral load. Name its column, by giving Cohort viral_load= or "
+                "log10_viral_load=."
+            )
         visits = Visits(cohort, learned["time_unit"] if learned else cohort.time_unit)
         rows, parts = self.rows(visits), self.parts(visits.time_unit)
         wanted = {name for name in rows if len(rows[name].observed)}
@@ -149,9 +154,6 @@ class MixedModel(Family[CurveFit]):
 
     def priors_for(self, design: Design) -> dict[str, Prior]:
         return parameters.priors_in_force(design, self.parts(design.time_unit), self.priors)
-
-    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
-        return self.priors_for(self.design(cohort))
 
     def parameter_table(self, cohort: Cohort) -> pd.DataFrame:
         """Each population parameter's `stage`, `kind`, `meaning` and `unit`."""
@@ -221,6 +223,7 @@ class MixedModel(Family[CurveFit]):
     ) -> dict[str, Any]:
         from bayeshiv.families import crosscheck
 
+        identification.refuse(identification.open_questions(design))
         parts = self.parts(design.time_unit)
         start = central_start(design, parts)
         kinds = parameters.parameter_table(design, parts)["kind"]

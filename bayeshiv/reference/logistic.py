@@ -33,7 +33,9 @@ def fit_logistic(
     """Maximum likelihood, less the penalty `precision` (coefficient − `centre`)² / 2."""
     size = design.shape[1]
     sign, precision = 2.0 * outcome - 1, np.broadcast_to(precision, size)
-    scale = np.sqrt(np.mean(design**2, axis=0) + precision / len(design)).clip(1e-300)
+    scale = np.sqrt(np.mean(design**2, axis=0) + precision / len(design))
+    # A resample can lose every subject of a rare level.
+    scale[scale == 0] = 1
 
     def likelihood(coefficients: Array) -> float:
         return float(-np.logaddexp(0, -sign * (design @ coefficients + offset)).sum())

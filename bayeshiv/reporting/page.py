@@ -111,6 +111,8 @@ def report(
         verdicts=[convergence, *comparison, *other_priors, *others],
         notes=[
             *([notes] if isinstance(notes, str) else notes),
+            # The findings above must not be read without these.
+            *(note for note in fit.notes if "prior" in note),
             *refusals,
             *[_NO_COMPARISON] * (not comparison),
             *[_NO_SENSITIVITY] * (not other_priors),

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from bayeshiv.errors import DataError
 from bayeshiv.parallel import Seed, spawn
 from bayeshiv.progress import Report
 from bayeshiv.resampling import reweighting, support
@@ -218,6 +219,11 @@ def calibrate(
         ess=ess,
         report=report,
     )
+    if not np.isfinite(flexible.coefficients).all():
+        raise DataError(
+            "The calibration broke down, as it can when a group or most subjects have hardly any "
+            "measured values. Merge small or mostly censored groups, or simplify the formula."
+        )
     limits = support.design_limits(regression) + support.censoring_limits(regression, flexible)
     influence, model = Influence(regression, flexible), arrays(regression, priors)
     return [

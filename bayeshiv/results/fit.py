@@ -14,6 +14,7 @@ import pandas as pd
 from bayeshiv.errors import ConvergenceWarning
 from bayeshiv.results.check import Check, Exhibit, caution, paragraphs, shown
 from bayeshiv.results.convergence import Convergence
+from bayeshiv.results.information import prior_led
 from bayeshiv.results.protocol import Model
 
 
@@ -53,7 +54,11 @@ class Fit(ABC):
     def notes(self) -> list[str]:
         """What the model left out or assumed, in words that name no subject."""
         interrupted = ["Sampling was interrupted."] * bool(self.idata.attrs.get("interrupted"))
-        return [*interrupted, *self.design.notes]
+        return [*interrupted, *self._prior_led, *self.design.notes]
+
+    @cached_property
+    def _prior_led(self) -> list[str]:
+        return prior_led(self.population(), self.model.priors_for(self.design))
 
     @property
     def excluded(self) -> pd.DataFrame:
@@ -139,7 +144,7 @@ class Fit(ABC):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Any]:
         """The cohort's data, and this many replicates of them from the model's priors."""
         raise NotImplementedError

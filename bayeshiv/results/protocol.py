@@ -27,6 +27,9 @@ class Model(Protocol):
     def design(self, cohort: Any, learned: Mapping[str, Any] | None = None) -> Any:
         """The model joined to a cohort, with `names`, `effect_names`, `notes` and `excluded`."""
 
+    def priors_for(self, design: Any) -> Mapping[str, Any]:
+        """The priors in force on a design."""
+
     def prior_table(self, cohort: Any) -> pd.DataFrame: ...
 
     def parameter_table(self, cohort: Any) -> pd.DataFrame: ...

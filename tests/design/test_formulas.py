@@ -9,7 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayeshiv.design.coding import design_columns
-from bayeshiv.design.formulas import parse, variables
+from bayeshiv.design.formulas import DEEPEST_BRACKETS, FUNCTIONS, MOST_OPERATORS, parse, variables
+from bayeshiv.design.predictors import parse_outcome
+from bayeshiv.design.regression import parse_regression
+from bayeshiv.design.trend import parse_trend
 from bayeshiv.errors import DataError
 
 TABLE = pd.DataFrame(
@@ -116,13 +119,38 @@ def test_new_subjects_are_coded_as_the_fitted_ones_were():
         ("(1 | arm)", "cannot be joined"),
         ("", "syntax"),
         ("I(age * 9**9**9**9)", "not finite"),
-        ("age + " * 60 + "x", "characters"),
+        ("age + " * 2000 + "x", "10,000 characters"),
+        ("age + " * 250 + "x", "more than 200 terms"),
+        ("I(" + "age + " * 400 + "x)", "300 operators"),
+        ("I(" + "-" * 5000 + "x)", "300 operators"),
+        ("log(" * 21 + "age" + ")" * 21, "20 deep"),
+        ("(" * 4000 + "age" + ")" * 4000, "20 deep"),
+        ("I(age * " + "9" * 400 + ")", "syntax"),
+        ("I(age * 2²)", "syntax"),
+        ("`age", "syntax"),
+        ("*".join(["(a + b + c + d + e + f + g + h)"] * 30), "more than 200 terms"),
+        (":".join(["(a + b + c + d + e + f + g + h)"] * 30), "more than 200 terms"),
         ("a*b*c*d*e*f*g*h*i*j*k*l*m*n*o*p*q*r*s*t*u*v*w*x*y*z", "more than"),
     ],
 )
 def test_unusable_formulas_say_why(formula, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(DataError, match=message) as refusal:
         columns(formula)
+    assert len(str(refusal.value)) < 700
+
+
+def test_the_longest_chain_that_is_allowed_can_be_computed():
+    formula = "I(" * DEEPEST_BRACKETS + "x + " * MOST_OPERATORS + "x" + ")" * DEEPEST_BRACKETS
+    (found,) = columns(formula).values()
+    assert found == pytest.approx((MOST_OPERATORS + 1) * (X - X.mean()))
+
+
+def test_factors_cannot_multiply_past_the_limit():
+    table = pd.DataFrame({name: np.arange(100) // step for name, step in {"a": 2, "b": 3}.items()})
+    with pytest.raises(DataError, match="over 200 coefficients"):
+        columns("C(a) * C(b)", table)
+    with pytest.raises(DataError, match="101 levels"):
+        columns("C(a)", pd.DataFrame({"a": range(101)}))
 
 
 @pytest.mark.parametrize(
@@ -164,3 +192,56 @@ def test_any_text_gives_finite_columns_or_a_data_error(text, frame):
         formula = frame.format(text)
         if set(variables(formula)) <= set(TABLE):
             assert np.isfinite(list(columns(formula).values())).all()
+
+
+ANY_PIECE = st.sampled_from(
+    [*PIECES, "s(", "|", "~", "by=", "k=", "0", "{", "}", "²", "٣", "9" * 400]
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(ANY_PIECE | st.text(max_size=2), max_size=8).map("".join))
+def test_every_kind_of_formula_is_parsed_or_refused(text):
+    for frame in ("{}", "y ~ {}", "{} ~ x", "y ~ s({})", "y ~ x + ({} | subject)"):
+        for parser in (parse, parse_outcome, parse_regression, parse_trend):
+            with suppress(DataError):
+                assert parser(frame.format(text)) is not None
+
+
+CALLED = [
+    *FUNCTIONS,
+    "C",
+    "eval",
+    "print",
+    "np.log",
+    "x.sum",
+    "`log `",
+    "Log",
+    "sin",
+    "scale",
+    "bs",
+]
+EXPRESSIONS = st.recursive(
+    st.just(("x", frozenset())),
+    lambda inner: (
+        st.builds(lambda f, a: (f"{f}({a[0]})", a[1] | {f}), st.sampled_from(CALLED), inner)
+        | st.builds(
+            lambda a, symbol, b: (f"({a[0]} {symbol} {b[0]})", a[1] | b[1]),
+            inner,
+            st.sampled_from(["+", "*", "/", "**"]),
+            inner,
+        )
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=200)
+@given(EXPRESSIONS)
+def test_an_expression_is_accepted_exactly_if_every_function_in_it_is_listed(expression):
+    text, called = expression
+    if called <= {*FUNCTIONS, "C"}:
+        assert variables(f"I({text})") == ["x"]
+    else:
+        with pytest.raises(DataError, match="cannot call"):
+            parse(f"I({text})")

@@ -180,7 +180,7 @@ def test_a_bad_option_is_a_data_error(method, options):
 def test_a_table_or_an_empty_schedule_cannot_be_fitted():
     with pytest.raises(bh.DataError, match="Cohort"):
         DIAGONAL.fit(COHORT.visits)
-    with pytest.raises(bh.DataError, match="No subject has a value"):
+    with pytest.raises(bh.DataError, match="The cohort has no viral load"):
         DIAGONAL.fit(DIAGONAL.example_schedule())
 
 

@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.cohort import Cohort
+from bayeshiv.cohort.core import require_cohort
 from bayeshiv.cohort.subjects import name_subjects
 from bayeshiv.cohort.table import match_name
 from bayeshiv.design import curves, formulas
-from bayeshiv.design.additive import INTERCEPT, MOST_EFFECTS, in_span
+from bayeshiv.design.additive import INTERCEPT, MOST_EFFECTS, first_dependent
 from bayeshiv.design.coding import design_columns
 from bayeshiv.design.formulas import Term
 from bayeshiv.design.hazard import CURRENT, Hazard, last_values
 from bayeshiv.design.joint import JointDesign
-from bayeshiv.design.stages import NORMAL, Rows, Stage
+from bayeshiv.design.stages import NORMAL, Rows, Stage, coefficient
 from bayeshiv.design.trend import Trend, parse_trend
 from bayeshiv.design.visits import Visits
 from bayeshiv.errors import DataError
-from bayeshiv.families import assembly
+from bayeshiv.families import assembly, identification
 from bayeshiv.families.joint import follow_up
 from bayeshiv.names import nearest
 
@@ -180,8 +181,7 @@ def joined(
     planned: bool = False,
 ) -> JointDesign:
     """Everyone in the cohort, unless for `fitting`. A `planned` design is one to simulate."""
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Models take a bayeshiv.Cohort, not a {type(cohort).__name__}.")
+    require_cohort(cohort)
     visits = Visits(cohort, learned["time_unit"] if learned else cohort.time_unit)
     rows, trend, baselines = _markers(model, cohort, visits, learned, planned)
     last = last_values(rows.values(), len(baselines))
@@ -222,10 +222,20 @@ def joined(
 
 
 def _independent(columns: Mapping[str, np.ndarray], whose: str) -> None:
-    matrix = np.column_stack([*columns.values()])
-    for k, name in enumerate(columns):
-        if k and in_span(matrix[:, k], matrix[:, :k]):
-            raise DataError(f"In {whose}, {name} is constant or collinear. Leave it out.")
+    if name := first_dependent(columns):
+        raise DataError(f"In {whose}, {name} is constant or collinear. Leave it out.")
+
+
+def open_in_hazard(design: JointDesign) -> list[tuple[str, str]]:
+    """A group in which nobody died has a hazard ratio that the likelihood sends to 0."""
+    if design.hazard is None:
+        return []
+    dead = np.flatnonzero(design.follow_up.died)
+    columns = identification.among(design, design.hazard.covariates, dead)
+    if (term := first_dependent(columns)) is None:
+        return []
+    cause = "One group has no deaths" if len(dead) >= len(columns) else "There are too few deaths"
+    return [(cause, coefficient("hazard", term))]
 
 
 def _hazard_notes(design: JointDesign, hazard: Hazard) -> list[str]:
@@ -257,6 +267,11 @@ def _checked(model: Any, design: JointDesign) -> JointDesign:
             'CD4 was counted only at time 0, so it has no course to model. Pass cd4="observed".'
         )
     design, trend, notes = assembly.checked_for_fitting(design), design.trend, []
+    if model.quantile is not None and np.bincount(design.rows["decay"].observed.subject).max() < 2:
+        raise DataError(
+            "No subject has two viral loads, so nobody's own quantile can be known. Give repeated "
+            "visits, or pass quantile=None for normal errors."
+        )
     if design.cd4_terms:
         rows = design.rows["cd4"].observed
         columns = np.ones(len(rows)), *design.cd4_columns(rows.subject, rows.time)
@@ -276,6 +291,7 @@ def _checked(model: Any, design: JointDesign) -> JointDesign:
         )
     if design.hazard:
         notes += _hazard_notes(design, design.hazard)
+        notes += identification.as_notes(open_in_hazard(design))
     else:
         notes.append("No deaths are recorded, so the markers are fitted without the hazard.")
     return replace(design, notes=(*design.notes, *notes))

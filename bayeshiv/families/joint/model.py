@@ -15,12 +15,12 @@ from bayeshiv.design.joint import JointDesign
 from bayeshiv.design.noise import laplace_error
 from bayeshiv.design.trend import parse_trend
 from bayeshiv.errors import DataError
-from bayeshiv.families import parameters
+from bayeshiv.families import identification, parameters
 from bayeshiv.families.decay import ViralDecay
 from bayeshiv.families.description import check_choice, check_number, chosen_seed
 from bayeshiv.families.family import Family, Run
 from bayeshiv.families.joint import macs, posterior, simulation
-from bayeshiv.families.joint.joining import joined
+from bayeshiv.families.joint.joining import joined, open_in_hazard
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.joint.result import JointFit
 from bayeshiv.families.joint.scoring import JointScorer
@@ -122,8 +122,7 @@ class JointSurvival(Quantiles, Family[JointFit]):
         """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
         return joined(self, cohort, learned, fitting=True)
 
-    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
-        design = self.design(cohort)
+    def priors_for(self, design: JointDesign) -> dict[str, Prior]:
         priors = posterior.priors_for(self, design)
         return {name: priors[name] for name in design.names if name in priors} | priors
 
@@ -159,6 +158,7 @@ class JointSurvival(Quantiles, Family[JointFit]):
     def _maximise(self, design: JointDesign, *options: Any) -> dict[str, Any]:
         from bayeshiv.families.joint import crosscheck
 
+        identification.refuse([*identification.open_questions(design), *open_in_hazard(design)])
         return crosscheck.estimate(self, design, *options)
 
     def truth(self, cohort: Cohort, given: Mapping[str, float] | None = None) -> dict[str, float]:

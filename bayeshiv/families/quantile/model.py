@@ -65,8 +65,8 @@ class AdditiveQuantile(Quantiles, Family[QuantileFit]):
         """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
         return rows.for_fitting(parse_regression(self.formula), cohort, learned)
 
-    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
-        return parameters.priors_in_force(self.design(cohort), self.priors)
+    def priors_for(self, design: AdditiveDesign) -> dict[str, Prior]:
+        return parameters.priors_in_force(design, self.priors)
 
     def parameter_table(self, cohort: Cohort) -> pd.DataFrame:
         """Each parameter's `kind`, `meaning` and `unit`."""

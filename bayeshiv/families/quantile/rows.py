@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.cohort import Cohort
-from bayeshiv.design.additive import AdditiveDesign
+from bayeshiv.cohort.core import require_cohort
+from bayeshiv.cohort.subjects import per_subject
+from bayeshiv.design.additive import AdditiveDesign, first_dependent
 from bayeshiv.design.regression import Regression
 from bayeshiv.design.stages import MEASURED, Rows
 from bayeshiv.design.visits import Visits
 from bayeshiv.errors import DataError
+from bayeshiv.families.identification import FEWEST_SUBJECTS, rests_on_one
 
 VIRAL_LOADS = ("viral_load", "log10_viral_load")
 
@@ -22,10 +25,12 @@ def _subjects(labels: pd.Index) -> str:
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
-def _column(cohort: Cohort, name: str, keywords: Mapping[str, str | None]) -> pd.Series:
+def _column(
+    cohort: Cohort, name: str, keywords: Mapping[str, str | None], spread: bool = False
+) -> pd.Series:
     """A measurement is found by its role at fitting, whatever a later cohort calls it."""
     checked = cohort.measurement(keywords[name])
-    return cohort.visit_column(name) if checked is None else checked
+    return cohort.visit_column(name, spread=spread) if checked is None else checked
 
 
 def _response(
@@ -69,8 +74,7 @@ def every_visit(
     formula: Regression, cohort: Cohort, learned: Mapping[str, Any] | None, with_values: bool
 ) -> AdditiveDesign:
     """The design of all the visits, whatever they lack. Nothing is learned yet."""
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Models take a bayeshiv.Cohort, not a {type(cohort).__name__}.")
+    require_cohort(cohort)
     if not len(cohort.timeline()):
         raise DataError("The cohort has no visits.")
     if learned and learned["time_unit"] != cohort.time_unit:
@@ -90,13 +94,22 @@ def every_visit(
     visits = Visits(cohort, cohort.time_unit)
     labels = pd.Index(visits.subjects)[visits.subject]
     variables = {name: _column(cohort, name, keywords).set_axis(labels) for name in names[1:]}
+    # What changed within the fitted subjects may change in others, so its blanks stay blank.
+    varying = [
+        name
+        for name, x in variables.items()
+        if name in (learned or {}).get("varying", ())
+        or per_subject(x, visits.subject, len(visits.subjects))[1].any()
+    ]
+    for name in variables.keys() - varying:
+        variables[name] = _column(cohort, name, keywords, spread=True).set_axis(labels)
     if formula.group not in (None, "subject") and not learned:
         groups = cohort.visit_column(formula.group)
         if not np.array_equal(pd.factorize(groups)[0], pd.factorize(labels)[0]):
             raise DataError(f"Effects vary by subject, and {formula.group!r} is not the subject.")
     rows = _response(formula, cohort, visits, keywords, with_values)
     learned = learned or {
-        **{"time_unit": cohort.time_unit, "keywords": keywords},
+        **{"time_unit": cohort.time_unit, "keywords": keywords, "varying": varying},
         **{"coding": {}, "bases": {}, "ranges": {}, "binary": []},
     }
     return AdditiveDesign(formula, rows, visits.subjects, variables, learned)
@@ -144,6 +157,32 @@ def for_fitting(
     )
     if not learned:
         design.learn()
-        if len(rows) <= len(design.fixed) + 2:
-            raise DataError(f"{len(rows)} rows are too few for {len(design.fixed)} coefficients.")
+        _check_enough(design)
     return design
+
+
+def _check_enough(design: AdditiveDesign) -> None:
+    rows = design.rows
+    if len(rows) <= len(design.fixed) + 2:
+        raise DataError(f"{len(rows)} rows are too few for {len(design.fixed)} coefficients.")
+    if len(design.subjects) < FEWEST_SUBJECTS:
+        raise DataError(
+            f"Quantiles are calibrated by how subjects differ, which takes {FEWEST_SUBJECTS} of "
+            f"them at the very least, not {len(design.subjects)}. Give more subjects."
+        )
+    if design.effects and len(rows) == len(design.subjects):
+        raise DataError(
+            "No subject has two values, so their effects cannot be told from errors. Give "
+            "repeated visits, or leave the subjects' bracket out of the formula."
+        )
+    if (rows.side == MEASURED).all():
+        return
+    # The calibration gives each group a level and a spread, which takes two measured values.
+    measured = {name: x[rows.side == MEASURED] for name, x in design.fixed.items()}
+    term = first_dependent(measured)
+    if term or (rests_on_one(measured) and not rests_on_one(design.fixed)):
+        whose = f"One group has only censored values, so nothing decides {term}"
+        raise DataError(
+            f"{whose if term else 'All but one of the values in one group are censored'}. "
+            "Merge that group with another, or leave out its rows or its term."
+        )

@@ -94,8 +94,8 @@ class FailureRisk(Family[RiskFit]):
         """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
         return pipeline.joined(self, cohort, learned)
 
-    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
-        return posterior.priors_in_force(self, self.design(cohort))
+    def priors_for(self, design: pipeline.RiskDesign) -> dict[str, Prior]:
+        return posterior.priors_in_force(self, design)
 
     def parameter_table(self, cohort: Cohort) -> pd.DataFrame:
         """Each parameter's `kind`, `meaning` and `unit`."""

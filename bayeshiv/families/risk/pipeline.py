@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 
 from bayeshiv.cohort import Cohort
 from bayeshiv.cohort.codes import plain_yes_no
+from bayeshiv.cohort.core import require_cohort
 from bayeshiv.cohort.table import Table
-from bayeshiv.design.additive import in_span
+from bayeshiv.design.additive import first_dependent
 from bayeshiv.design.predictors import (
     INDEX,
     SIDES,
@@ -24,16 +26,18 @@ from bayeshiv.design.predictors import (
 )
 from bayeshiv.design.stages import MOST_GROUPS
 from bayeshiv.errors import DataError
+from bayeshiv.reference.logistic import fit_logistic
 
 EVENTS_A_COEFFICIENT, MOST_IMPUTATIONS = 10, 100
 # Every fit, reference and rerun of a cohort meets the same imputations.
 _IMPUTATION_SEED = 0
+# A standard error, in log odds for one SD of a column, that only separation gives.
+_BOUNDLESS = 100
 
 
 def subject_table(cohort: Cohort, names: list[str]) -> pd.DataFrame:
     """Subject-level columns, with the subjects as the index."""
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Models take a bayeshiv.Cohort, not a {type(cohort).__name__}.")
+    require_cohort(cohort)
     for name in (name for name in names if cohort.keyword_of(name) == "subject"):
         raise DataError(f"{name!r} identifies the subjects, so it cannot be a predictor.")
     table = pd.DataFrame({name: cohort.covariate(name) for name in names}, cohort.subjects.index)
@@ -44,7 +48,11 @@ def outcome_of(cohort: Cohort, name: str) -> np.ndarray:
     """1, 0, or NaN where it is not known."""
     table = subject_table(cohort, [name])
     read = Table("subjects", table.reset_index(drop=True), table.index)
-    return plain_yes_no(read, name, "Recode the outcome as 1 for failure and 0 for none.")
+    remedy = (
+        "Recode the outcome as 1 for failure and 0 for none. If these are the value labels of a "
+        f'Stata or SPSS file, read its codes: give Cohort use_codes=["{name}"].'
+    )
+    return plain_yes_no(read, name, remedy)
 
 
 def completed_copies(
@@ -200,10 +208,26 @@ def check_gaps(table: pd.DataFrame, max_missing: float) -> None:
 def check_columns(table: pd.DataFrame, outcome: np.ndarray, max_missing: float) -> None:
     if len(np.unique(outcome)) < 2:
         state = "nobody" if not outcome.any() else "everybody"
-        raise DataError(f"Of {len(outcome):,} subjects with an outcome, {state} failed.")
+        raise DataError(
+            f"Of {len(outcome):,} subjects with an outcome, {state} failed. A model of risk needs "
+            "both outcomes: check the outcome's column, or give more subjects."
+        )
     check_gaps(table, max_missing)
     for name in table.columns[table.nunique() < 2]:
         raise DataError(f"{name} is the same for every subject. Leave it out.")
+
+
+def _separation(design: RiskDesign) -> list[str]:
+    """The standard errors of the terms that separate the outcomes grow without end."""
+    matrix = design.matrices[0]
+    if (fit := fit_logistic(matrix, design.outcome)).converged:
+        return []
+    reach = (fit.se * matrix.std(axis=0))[1:]
+    names = compress(design.coefficients[1:], reach >= min(_BOUNDLESS, reach.max()))
+    return [
+        "Some subjects' outcomes follow from their predictors without exception, as in a group "
+        f"with no failures, so the priors decide the size of {', '.join(names)}."
+    ]
 
 
 def _notes(model: Any, design: RiskDesign) -> list[str]:
@@ -215,6 +239,7 @@ def _notes(model: Any, design: RiskDesign) -> list[str]:
         f"Failures: {design.outcome.sum():,.0f} of {len(design.outcome):,}. Events for each "
         f"predictor: {events / candidates:.1f}.{few}"
     )
+    notes += _separation(design)
     if incomplete := int(np.isnan(design.values).any(axis=1).sum()):
         notes.append(f"Subjects with a gap, imputed {len(design.copies)} times: {incomplete:,}.")
     if recipe.weights:
@@ -246,15 +271,9 @@ def joined(model: Any, cohort: Cohort, learned: Mapping[str, Any] | None) -> Ris
     recipe = Recipe(terms, **learned) if learned else learn(model, levels, copies, outcome)
     design = RiskDesign(recipe, table, values, copies, outcome, excluded, others=model.other_names)
     matrix, names = design.matrices[0], design.names
-    if (
-        not learned
-        and np.linalg.matrix_rank(matrix / np.abs(matrix).max(axis=0).clip(1e-300))
-        < matrix.shape[1]
-    ):
-        first = next(
-            (k for k in range(1, len(matrix.T)) if in_span(matrix[:, k], matrix[:, :k])), -1
-        )
-        raise DataError(f"{design.coefficients[first]} is constant or collinear. Leave it out.")
+    columns = dict(zip(design.coefficients, matrix.T, strict=True))
+    if not learned and (first := first_dependent(columns)):
+        raise DataError(f"{first} is constant or collinear. Leave it out.")
     for name in (name for name in names if names.count(name) > 1 or name in ("chain", "draw")):
         raise DataError(f"The model has its own use for the name {name!r}. Rename that column.")
     return replace(design, notes=tuple(_notes(model, design)))

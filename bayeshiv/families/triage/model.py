@@ -93,8 +93,8 @@ class CD4Triage(Family[TriageFit]):
         """The model joined to the cohort for fitting, with `notes` on what it leaves out."""
         return joined(self, cohort, learned)
 
-    def priors_on(self, cohort: Cohort) -> dict[str, Prior]:
-        return posterior.priors_in_force(self.design(cohort), self.priors)
+    def priors_for(self, design: TriageDesign) -> dict[str, Prior]:
+        return posterior.priors_in_force(design, self.priors)
 
     def parameter_table(self, cohort: Cohort) -> pd.DataFrame:
         """Each parameter's `kind`, `meaning` and `unit`."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.cohort import Cohort
+from bayeshiv.cohort.core import require_cohort
 from bayeshiv.design.additive import INTERCEPT
 from bayeshiv.design.coding import storable
 from bayeshiv.errors import DataError
@@ -64,15 +65,6 @@ class Records:
         )
 
 
-def _marker(cohort: Cohort, name: str) -> np.ndarray:
-    """A cohort spreads a subject's only value over their visits, but a marker is of one day."""
-    cells = cohort.visit_column(name, numeric=True)
-    values = cells.to_numpy(float, copy=True, na_value=np.nan)
-    if cells.name in cohort.visits:
-        values[: len(cohort.visits)][cohort.visits[cells.name].isna()] = np.nan
-    return values
-
-
 def baseline_columns(cohort: Cohort, markers: Sequence[str]) -> dict[str, str]:
     """The markers whose baseline has a column of its own, with that column."""
     columns = {str(name).strip().casefold(): name for name in (*cohort.visits, *cohort.subjects)}
@@ -84,7 +76,8 @@ def read(
     cohort: Cohort, markers: Sequence[str], baseline_days: float, time_unit: str | None = None
 ) -> Records:
     """A baseline is its own column's value, or else the last within the window before ART."""
-    if not isinstance(cohort, Cohort) or not len(cohort.visits):
+    require_cohort(cohort)
+    if not len(cohort.visits):
         raise DataError("CD4 triage needs a bh.Cohort with a table of visits.")
     for name in () if "cd4" in cohort.roles else cohort.visits.columns:
         if str(name).strip().casefold() == "cd4" and name not in cohort.names_of(BASELINE):
@@ -119,7 +112,8 @@ def read(
     for marker in markers:
         if cohort.keyword_of(marker) in ("cd4", "sqrt_cd4", "time", "subject"):
             raise DataError(f"{marker!r} cannot be a marker: it is the CD4 count, time or subject.")
-        inputs[marker] = _marker(cohort, marker)
+        cells = cohort.visit_column(marker, numeric=True, spread=False)
+        inputs[marker] = cells.to_numpy(float, na_value=np.nan)
         inputs[at_baseline(marker)] = baseline(inputs[marker], own.get(marker))
     return Records(subjects.to_numpy(object), patient, cd4, treated.to_numpy(), inputs)
 
