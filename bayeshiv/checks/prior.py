@@ -120,13 +120,13 @@ def _series(evidence: Any, rng: np.random.Generator) -> Iterator[Series]:
             yield replace(_change(each), advice="")
 
 
-def _out_of_place(model: Any, cohort: Cohort, rng: np.random.Generator) -> Iterator[str]:
+def _out_of_place(model: Any, design: Any, rng: np.random.Generator) -> Iterator[str]:
     """The defaults span what is plausible in the cohort's units. This finds a prior in another unit
     even where the other priors are wide enough to make up for it.
     """
     import pymc as pm
 
-    defaults = replace(model, priors={}).priors_on(cohort) if model.priors else {}
+    defaults = replace(model, priors={}).priors_for(design)
     for name, given in model.priors.items():
         if (default := defaults.get(name)) is None or default.distribution == "LKJ":
             continue
@@ -182,18 +182,20 @@ def prior_predictive(model: Any, cohort: Cohort | None = None, *, seed: int | No
     seed : int, optional
     """
     rng = generator(model, seed) if isinstance(model, Fit) else None
+    design = model.design if isinstance(model, Fit) and cohort is None else None
     if isinstance(model, Fit):
         model, cohort = model.model, model.cohort if cohort is None else cohort
     if not hasattr(model, "fit_type") or cohort is None:
         raise DataError("prior_predictive takes a model and a cohort, or a fit.")
     rng = rng or np.random.default_rng(chosen_seed(seed))
+    design = model.design(cohort) if design is None else design
     # Absurd priors overflow, which is what the check is there to say.
     with np.errstate(all="ignore"):
-        found = model.fit_type.prior_replicas(model, cohort, statistics.DRAWS, rng)
+        found = model.fit_type.prior_replicas(model, cohort, design, statistics.DRAWS, rng)
         reaches = [_reach(evidence) for evidence in found]
         series = [each for evidence in found for each in _series(evidence, rng)]
         # A wide prior always has a few stray draws, which would excuse any data.
         table = envelope.judged(series, long_tails=False)
     note, table = "Simulated data" * cohort.simulated, _with_reaches(table, reaches)
-    verdict = _verdict(table, reaches, [*_out_of_place(model, cohort, rng)])
+    verdict = _verdict(table, reaches, [*_out_of_place(model, design, rng)])
     return envelope.check("Prior predictive check", table, *verdict, _SOURCE, note)

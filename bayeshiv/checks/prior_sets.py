@@ -62,7 +62,7 @@ def heavy_tailed(prior: Prior) -> Prior:
 def _sceptical(fit: Any, priors: Priors) -> Priors:
     kinds = fit.parameters["kind"]
     coefficients = set(kinds.index[kinds == "coefficient"].get_level_values(-1))
-    defaults = replace(fit.model, priors={}).priors_on(fit.cohort) if fit.model.priors else priors
+    defaults = replace(fit.model, priors={}).priors_for(fit.design)
     found = {SCALE: scaled(priors[SCALE], _DOUBT)} if SCALE in priors else {}
     for name in filter(coefficients.__contains__, priors):
         (centre, own), sd = priors[name].bulk, _DOUBT * defaults.get(name, priors[name]).bulk[1]
@@ -107,7 +107,7 @@ def chosen_sets(fit: Any, before: Priors, given: Any) -> dict[str, Priors]:
         if not isinstance(name, str) or name == MAIN:
             raise DataError(f"Name a set of priors with any text but {MAIN!r}, not {name!r}.")
         try:
-            after = fit.model.with_priors(changes).priors_on(fit.cohort)
+            after = fit.model.with_priors(changes).priors_for(fit.design)
         except DataError as error:
             raise DataError(f'In the set "{name}": {error}') from None
         sets[name] = {key: prior for key, prior in after.items() if prior != before.get(key)}

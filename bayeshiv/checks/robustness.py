@@ -139,7 +139,7 @@ def sensitivity(
     fit.comparable()
     if by == "subject":
         raise DataError("A check names no subject. Give a covariate for by, or leave it out.")
-    in_force, groups = fit.model.priors_on(fit.cohort), groupings(fit) if by is None else [by]
+    in_force, groups = fit.model.priors_for(fit.design), groupings(fit) if by is None else [by]
     sets, settings = chosen_sets(fit, in_force, priors), _settings(fit)
     with (
         progress_bar(progress) as report,

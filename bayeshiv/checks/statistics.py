@@ -66,7 +66,7 @@ def _of_measurements(
     lower, upper = np.maximum(rows.lower, scale.possible[0]), rows.upper.clip(*scale.possible)
     observed, simulated, least = [], [], []
     for k in parts:
-        drawn = np.fmax(np.fmin(evidence.replicates[:, k], upper[k]), lower[k])
+        drawn = np.fmax(np.fmin(evidence.replicates.take(k, axis=1), upper[k]), lower[k])
         observed.append(_percentiles(np.sort(rows.value[k])))
         simulated.append(_percentiles(np.sort(drawn)))
         least.append(np.median(drawn.std(axis=1)) / np.sqrt(len(k)))

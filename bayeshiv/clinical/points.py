@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -25,7 +26,7 @@ class Axis:
     levels: Mapping[str, float] | None = None
     cutoff: float | None = None
 
-    @property
+    @cached_property
     def ends(self) -> np.ndarray:
         """The least and the most that the term adds to the log odds."""
         given = [*self.levels.values()] if self.levels else self.values * self.coefficient
@@ -39,7 +40,7 @@ class Nomogram:
     intercept: float
     axes: Mapping[str, Axis]
 
-    @property
+    @cached_property
     def log_odds_a_point(self) -> float:
         return max(float(np.ptp(axis.ends)) for axis in self.axes.values()) / 100 or 1.0
 

@@ -84,9 +84,8 @@ class CurveFit(Fit):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Replicas]:
-        design = model.design(cohort)
         population = replication.columns(draw_prior(design, model.build(cohort), draws, rng))
         return replication.of_curves(model, design, population, rng)
 

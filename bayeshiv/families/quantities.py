@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshiv.design import subjects
+from bayeshiv.design import curves, subjects
 from bayeshiv.design.stages import Design, Stage
 from bayeshiv.errors import DataError
 from bayeshiv.families.description import check_number
@@ -21,6 +21,7 @@ _BISECTIONS, _TURN_BISECTIONS, _INSTANT = 16, 8, 1e-6
 # Shares of a window, from its end back. The second shows whether a curve has turned by the end.
 _WINDOW = np.insert(np.linspace(1, 0, 8) ** 2, 1, 1 - _INSTANT)
 _IMAGINED_SUBJECTS, _CHANCE_DRAWS = 2048, 1000
+_TURN_ONCE = curves.decay, curves.rebound
 FALLS, RISES = -1, 1
 
 type Arguments = Sequence[np.ndarray]
@@ -60,8 +61,9 @@ def _time_beyond(excess: Excess, flat: Arguments, grid: np.ndarray) -> np.ndarra
         step[value > best], best = k, np.maximum(best, value)
         if not (short := value < 0).all():
             found[waiting[~short]] = time
-            waiting, best, step, *flat = (x[short] for x in (waiting, best, step, *flat))
-    turned = (step > 0) & (step < len(grid) - 1)
+            kept = np.flatnonzero(short)
+            waiting, best, step, *flat = (x[kept] for x in (waiting, best, step, *flat))
+    turned = np.flatnonzero((step > 0) & (step < len(grid) - 1))
     waiting, step, *flat = (x[turned] for x in (waiting, step, *flat))
     before, after = np.sort([grid[step - 1], grid[step + 1]], axis=0)
     for _ in range(_TURN_BISECTIONS):
@@ -93,7 +95,15 @@ def crossed_by(
 ) -> np.ndarray:
     """Whether the curve has been at or beyond `level` by time `last`, even if it turned back."""
     excess, flat = _excess(stage, level, direction), [x.ravel() for x in arguments]
-    return 1.0 * np.isfinite(_time_beyond(excess, flat, last * _WINDOW)).reshape(arguments[0].shape)
+    at_end = excess(last, flat)
+    crossed, unsure = at_end >= 0, np.flatnonzero(at_end < 0)
+    if stage.curve in _TURN_ONCE:
+        # If such a curve is still nearing the level, it has been nearest at one of its ends.
+        own = [x[unsure] for x in flat]
+        nearing = at_end[unsure] > excess(last * (1 - _INSTANT), own)
+        unsure = unsure[~nearing | (excess(0.0, own) >= 0)]
+    crossed[unsure] = np.isfinite(_time_beyond(excess, [x[unsure] for x in flat], last * _WINDOW))
+    return 1.0 * crossed.reshape(arguments[0].shape)
 
 
 def crossing_quantities(

@@ -129,7 +129,7 @@ class Scorer(ABC):
     def refitted(self, design: Any, seed: int, model: Any = None) -> Any:
         """The fit of another design, by default under this fit's priors, which follow the data."""
         fit = self.fit
-        model = model or fit.model.with_priors(fit.model.priors_on(fit.cohort))
+        model = model or fit.model.with_priors(fit.model.priors_for(fit.design))
         return model.refit(fit, design, seed, REFIT_ESS)
 
     def held_out(self, chosen: np.ndarray, seed: int) -> tuple[np.ndarray, bool]:

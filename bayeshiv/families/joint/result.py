@@ -286,10 +286,9 @@ class JointFit(CalibratedFit):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Replicas]:
-        design = model.design(cohort)
-        graph = build_graph(design, model.priors_on(cohort))
+        graph = build_graph(design, model.priors_for(design))
         population = columns(draw_prior(design, graph, draws, rng))
         return replication.replicas(design, population, _stages(model, design), rng)
 

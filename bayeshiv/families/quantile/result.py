@@ -241,9 +241,8 @@ class QuantileFit(ByQuantile, Fit):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Replicas]:
-        design = model.design(cohort)
         graph = build_graph(design, priors_in_force(design, model.priors), [model.central])
         truths = pd.DataFrame(prior_values(graph, design.names, draws, rng))
         return [replication.from_prior(design, truths, model.central, rng)]
@@ -270,10 +269,17 @@ class QuantileFit(ByQuantile, Fit):
 
     # Plots.
 
-    def _figure(self, name: str, *tables: Any) -> Any:
+    def _figure(self, name: str, *tables: Any, clinical: bool = False) -> Any:
         from bayeshiv.plots import quantiles
 
-        return getattr(quantiles, name)(*tables, self.design.formula.response.text, self.caution)
+        draw, scale = getattr(quantiles, name), replication.scale(self.design)
+        if clinical and scale.unit:
+            return draw(*tables, f"{scale.name} ({scale.unit})", self.caution, scale.clinical)
+        return draw(*tables, self.design.formula.response.text, self.caution)
+
+    def _axis(self, name: str) -> str:
+        timed = self.learned["keywords"].get(name) == "time"
+        return replication.time_label(self.design) if timed else name
 
     def _points(self, along: str) -> pd.DataFrame:
         return self.observations().assign(x=self.design.variables[along].to_numpy(float))
@@ -282,17 +288,19 @@ class QuantileFit(ByQuantile, Fit):
         """A typical subject's quantiles over the data, with a panel for each level of `by`."""
         points = self._points(along := self._along(along, by))
         levels = "all" if by is None else list(map(level_name, self.design.variables[by].tolist()))
-        return self._figure("typical", self.curves(by, along=along), points.assign(group=levels))
+        curves = self.curves(by, along=along).assign(covariate=self._axis(along))
+        return self._figure("typical", curves, points.assign(group=levels), clinical=True)
 
     def plot_observed(self) -> Any:
         """The paper's Figure 2: the data and their running quantiles, along each smooth."""
         names = [name for smooth in self.design.formula.smooths for name in smooth.of.reads]
-        points = {name: self._points(name) for name in names or [self._along(None)]}
-        return self._figure("observed", points, self.model.quantiles)
+        points = {self._axis(name): self._points(name) for name in names or [self._along(None)]}
+        return self._figure("observed", points, self.model.quantiles, clinical=True)
 
     def plot_smooths(self) -> Any:
         """The paper's Figure 3: each smooth at each quantile, with calibrated bands."""
-        return self._figure("smooths", self.smooths())
+        table = self.smooths()
+        return self._figure("smooths", table.assign(covariate=table["covariate"].map(self._axis)))
 
     def plot_coefficients(self) -> Any:
         """Each coefficient against the quantile, with calibrated intervals."""

@@ -7,20 +7,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from bayeshiv.design.predictors import parse_outcome
 from bayeshiv.errors import DataError
 from bayeshiv.families import quantities
 from bayeshiv.families.description import check_number, generator
 from bayeshiv.families.evidence import Replicas, Residuals, spread_over
-from bayeshiv.families.patients import in_pieces
-from bayeshiv.families.risk import posterior, replication
+from bayeshiv.families.risk import posterior, replication, standardised
 from bayeshiv.families.risk.validated import ValidatedFit
 from bayeshiv.families.simulation import prior_values
-from bayeshiv.names import level_name
 from bayeshiv.results import Check, Convergence, Exhibit, findings
 from bayeshiv.results.check import by_quantity
+
+# Repeats average over the luck of the folds, which fades as the rarer outcome gets commoner.
+_ENOUGH_HELD_OUT = 2500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,26 +72,8 @@ class RiskFit(ValidatedFit):
     def derived(self, by: str | None = None) -> pd.DataFrame:
         """The cohort's mean risk, as if everyone had each level of `by`, and the differences."""
         self.warn_unless_converged()
-        design, draws = self.design, self._some_draws()
-        groups = {"all": design.matrices}
-        if by is not None:
-            if by not in design.factors:
-                raise DataError(f"by must be one of {design.factors}, not {by!r}.")
-            k, groups = [*design.table].index(by), {}
-            known = design.recipe.levels[by]
-            for code in np.unique(design.copies[0][:, k]):
-                copies = [np.where(np.arange(x.shape[1]) == k, code, x) for x in design.copies]
-                name = level_name(known[int(code)] if known else code)
-                groups[name] = design.recipe.matrices(copies, design.table.index)
-        shares, found = np.array_split(draws, len(design.copies)), {}
-        for name, matrices in groups.items():
-            pairs = zip(shares, matrices, strict=True)
-            means = [
-                expit(x[piece] @ rows.T).mean(axis=1)
-                for x, rows in pairs
-                for piece in in_pieces(len(x), len(rows))
-            ]
-            found[name] = {"risk": np.concatenate(means)}
+        risks = standardised.by_level(self.design, self._some_draws(), by)
+        found = {level: {"risk": draws} for level, draws in risks.items()}
         return quantities.by_group(found, {"risk": "chance of failure"}, by)
 
     # Odds ratios and points.
@@ -144,9 +126,8 @@ class RiskFit(ValidatedFit):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Replicas]:
-        design = model.design(cohort)
         values = prior_values(posterior.graph(model, design), design.coefficients, draws, rng)
         return [replication.events(design, pd.DataFrame(values), by_risk=False)]
 
@@ -214,4 +195,5 @@ class RiskFit(ValidatedFit):
     def checks(self) -> list[Check]:
         if (rarer := self.design.rarer) < 4 or self._recalibrated:
             return []
-        return [self.cross_validate(folds=min(10, rarer // 2), progress=False)]
+        repeats = int(np.clip(_ENOUGH_HELD_OUT // rarer, 1, 5))
+        return [self.cross_validate(folds=min(10, rarer // 2), repeats=repeats, progress=False)]

@@ -28,6 +28,7 @@ def _take(design: RiskDesign, chosen: np.ndarray) -> RiskDesign:
 @dataclass(frozen=True, eq=False)
 class RiskScorer(Scorer):
     meaning = "the log of the chance that the model gave a new subject's outcome"
+    most_cells = 5_000_000
 
     @property
     def needs_folds(self) -> bool:

@@ -86,7 +86,7 @@ class TriageDesign:
         """Each fitted visit's place among `subjects`."""
         return np.searchsorted(self.patients, self.fitted.patient)
 
-    @property
+    @cached_property
     def subjects(self) -> tuple[str, ...]:
         return tuple(self.records.subjects[self.patients])
 
@@ -148,10 +148,9 @@ def _learn(model: Any, records: Records, unit: str) -> tuple[Terms, Sequence[str
     summaries = {name: term_columns.centre_and_spread(scaled[name]) for name in inputs}
     ranges = {name: term_columns.trusted_range(fitted.inputs[name]) for name in (TIME, *inputs)}
     change = model.change_point or days_in("month") / days_in(unit)
-    terms = Terms(
-        model.scale, list(model.markers), change, model.baseline_days, unit,
-        *({name: pair[k] for name, pair in summaries.items()} for k in range(2)), ranges, [],
-    )  # fmt: skip
+    means, sds = ({name: pair[k] for name, pair in summaries.items()} for k in range(2))
+    markers = list(model.markers)
+    terms = Terms(model.scale, markers, change, model.baseline_days, unit, means, sds, ranges, [])
     names = _identified_terms(terms.columns(fitted.inputs), fitted.patient)
     if len(fitted.cd4) < len(names) + FEWEST_PATIENTS or not np.ptp(fitted.cd4):
         raise DataError(
@@ -191,7 +190,8 @@ def _notes(design: TriageDesign, everything: Records) -> list[str]:
     }
     notes = [f"{what}: {rows.sum():,}." for what, rows in counts.items() if rows.any()]
     inputs = [BASELINE, *terms.markers, *map(at_baseline, terms.markers)]
-    every = replace(terms, centres=dict.fromkeys(inputs, 0.0)).columns(records.where([]).inputs)
+    no_rows = records.where(np.zeros(0, int)).inputs
+    every = replace(terms, centres=dict.fromkeys(inputs, 0.0)).columns(no_rows)
     if dropped := [name for name in (*every, *SPREADS) if name not in design.names]:
         notes.append(f"Dropped, since these visits cannot identify them: {', '.join(dropped)}.")
     return notes

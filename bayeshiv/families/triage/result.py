@@ -84,9 +84,8 @@ class TriageFit(Triage, Fit):
 
     @classmethod
     def prior_replicas(
-        cls, model: Any, cohort: Any, draws: int, rng: np.random.Generator
+        cls, model: Any, cohort: Any, design: Any, draws: int, rng: np.random.Generator
     ) -> Sequence[Replicas]:
-        design = model.design(cohort)
         values = prior_values(model.build(cohort), design.names, draws, rng)
         return [replication.measurements(design, values, rng)]
 
