@@ -1,6 +1,6 @@
 """Plots of quantile models. Each takes tables, the response's label and a note to print."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from bayeshiv.plots import style
 from bayeshiv.plots.style import GREY, Figure, colour, literal, styled
@@ -47,8 +48,26 @@ def _data(axes: Axes, points: pd.DataFrame) -> None:
     style.points(axes, points["x"], points["value"], points["side"], GREY)
 
 
+def _tick(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.12g}" if value >= 0 else ""
+
+
+def _clinical_axis(axes: Axes, response: str, clinical: Callable[[Any], Any] | None) -> None:
+    """The curves stay on the formula's scale, and the ticks read in the `clinical` unit."""
+    axes.set_ylabel(literal(response))
+    if clinical:
+        axes.yaxis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10], integer=True))
+        axes.yaxis.set_major_formatter(lambda y, _: _tick(float(clinical(np.array(y)))))
+
+
 @styled
-def typical(curves: pd.DataFrame, points: pd.DataFrame, response: str, note: str) -> Figure:
+def typical(
+    curves: pd.DataFrame,
+    points: pd.DataFrame,
+    response: str,
+    note: str,
+    clinical: Callable[[Any], Any] | None = None,
+) -> Figure:
     inks, groups = _inks(curves["quantile"].unique()), curves["group"].unique()
     figure, panels = style.panels(len(groups), 3, 3.6, note, sharey=True, sharex=True)
     for axes, group in zip(panels, groups, strict=True):
@@ -61,14 +80,18 @@ def typical(curves: pd.DataFrame, points: pd.DataFrame, response: str, note: str
             _curve(axes, curve, inks[quantile])
         axes.set_title("A typical subject's quantiles" if len(groups) == 1 else literal(group))
         axes.set_xlabel(literal(curves["covariate"].iloc[0]))
-    panels[0].set_ylabel(literal(response))
+    _clinical_axis(panels[0], response, clinical)
     _legend(figure, inks, _unsupported(curves))
     return figure
 
 
 @styled
 def observed(
-    points: Mapping[str, pd.DataFrame], quantiles: Sequence[float], response: str, note: str
+    points: Mapping[str, pd.DataFrame],
+    quantiles: Sequence[float],
+    response: str,
+    note: str,
+    clinical: Callable[[Any], Any] | None = None,
 ) -> Figure:
     inks = _inks(quantiles)
     figure, panels = style.panels(len(points), 3, 3.6, note, sharey=True)
@@ -79,7 +102,7 @@ def observed(
         for quantile, ink in inks.items():
             axes.plot(bins["x"].median(), bins["value"].quantile(quantile), color=ink, zorder=3)
         axes.set_xlabel(literal(name))
-    panels[0].set_ylabel(literal(response))
+    _clinical_axis(panels[0], response, clinical)
     _legend(figure, inks)
     return figure
 
