@@ -105,8 +105,8 @@ def read_analysis(path: str | os.PathLike[str]) -> Analysis:
         raise DataError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise DataError(
-            f"{path.name} is not valid TOML: {error}. If it was pasted, look for curly quotes and "
-            "non-breaking spaces; a path needs / in place of \\."
+            f"{path.name} is not valid TOML: {error}. If it was pasted, look for curly quotes, "
+            "non-breaking spaces and lines of ```; a path needs / in place of \\."
         ) from None
     try:
         return _checked(sections, path.resolve().parent)

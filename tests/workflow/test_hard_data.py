@@ -197,6 +197,15 @@ def test_a_joint_model_has_a_hazard_only_if_someone_died(case, note, hazard):
     assert ("hazard~group[B]" in model.parameter_table(cohort()).index) == hazard
 
 
+@pytest.mark.parametrize("marker", [lambda _: 30.0, lambda t: 2 * t["wbc"]])
+def test_triage_drops_a_constant_or_collinear_marker_and_says_so(marker):
+    changed = study("triage").each(lambda t: t.assign(lymphocytes=marker), visits_only=True)
+    design = changed.model.design(changed.cohort())
+    assert "wbc" in design.names
+    assert "lymphocytes" not in design.names
+    assert "cannot identify them: lymphocytes" in design.notes[-1]
+
+
 def test_only_a_parameter_that_echoes_its_prior_is_named():
     usual = study("decay")
     echoed = usual.model.with_priors({"P1": bh.Prior("Normal", mu=11.7, sigma=0.05)})
