@@ -92,7 +92,7 @@ def main() -> None:
     keys = ["years", "patients", "threshold", "target"]
     jobs = [(*cell, seed) for cell in SIMULATED for seed in range(COHORTS)]
     cohorts = _table("triage-simulated", simulated, jobs, keys)
-    paper = cohorts.loc[SIMULATED[0]]
+    paper = cohorts.iloc[:COHORTS].droplevel(keys)
     by_errors = paper.set_axis(pd.Index(np.take(ERRORS, paper.index % 3), name="errors"))
     real_keys = ["data", "threshold", "target", "scale"]
     jobs = [("actg175", *cell, "sqrt", seed) for cell in ACTG175 for seed in range(SPLITS)]
