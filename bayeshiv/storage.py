@@ -24,7 +24,7 @@ from bayeshiv.results.export import Export
 
 FEWEST = 5
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_EXPORT_SIGNATURE = f'{{"{exports.FORMAT_KEY}"'.encode()
+_START_BYTES = 256
 # The models that can predict without their patients.
 _EXPORTS = {
     "FailureRisk": ("risk.export", "RiskExport"),
@@ -75,12 +75,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path).expanduser()
     try:
         with path.open("rb") as file:
-            start = file.read(len(_EXPORT_SIGNATURE))
+            start = file.read(_START_BYTES)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     if _SIGNATURE.startswith(start[: len(_SIGNATURE)]):
         return _load_fit(path)
-    if _EXPORT_SIGNATURE.startswith(start):
+    # An editor may have indented an export, but its checksum holds it to its order.
+    if exports.FORMAT_KEY.encode() in start:
         return _load_export(path)
     raise _foreign(path)
 

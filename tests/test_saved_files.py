@@ -4,6 +4,7 @@ Each is a short run on a few simulated subjects, and the numbers are what its ow
 """
 
 import gzip
+import json
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,9 @@ def test_exports_in_format_1_predict_what_their_fits_did():
     assert rule.predict(bh.datasets.simulated_triage(subjects=60))["test"].sum() == 137
     risks = risk.predict(bh.datasets.simulated_failure(subjects=300)).query("imputed == 0")
     assert risks["estimate"].mean() == pytest.approx(0.03385252)
+
+
+def test_an_export_that_an_editor_indented_is_the_same(tmp_path):
+    original, copy = SAVED / "triage-export-1.json", tmp_path / "rule.json"
+    copy.write_text(json.dumps(json.loads(original.read_bytes()), indent=4), "utf-8-sig")
+    assert bh.load(copy).numbers == bh.load(original).numbers
