@@ -137,6 +137,7 @@ def _within(table: pd.DataFrame, capacity: int) -> pd.DataFrame:
     rank, wanted = table["rank"].to_numpy(float, na_value=np.nan), table["test"].to_numpy()
     short, spare = wanted & (rank > capacity), ~wanted & (rank <= capacity)
     reason = table["reason"].mask(short, "needs a test, but is beyond capacity")
+    reason = reason.mask(short & table["audit"].to_numpy(), "an audit, but beyond capacity")
     return table.assign(
         test=(wanted | spare) & ~short,
         reason=reason.mask(spare, "spare capacity"),

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import bayeshiv as bh
+from bayeshiv.catalogue import FAMILIES
+from bayeshiv.cli import NOT_CONVERGED, app
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_file_runs_unedited(name, brief):
+    def run(*arguments):
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    assert run("new", name).exit_code == 0
+    # The fits are too short to converge.
+    result = run("run", f"{name}.toml", "--out", "results")
+    assert result.exit_code == NOT_CONVERGED, result.output
+    assert "could not be computed" not in result.output
+    fit = bh.load("results/fit.nc")
+    assert len(pd.read_csv("results/summary.csv")) == len(fit.reported())
+    assert fit.model.title in Path("results/report.html").read_text("utf-8")
