@@ -8,7 +8,6 @@ from bayeshiv.families.description import check_choice, check_number
 from bayeshiv.families.simulation import simulated_names
 
 SIZES = {"training": 5189, "internal": 2228, "external": 2462}
-LABORATORY = ["wbc", "plt", "hb", "tc", "fbg", "alt", "ast", "scr", "tg"]
 _COMPLETE = ("age", "sex", "route", "discontinued")
 
 
