@@ -16,6 +16,13 @@ STEPS = (
     "bh.residual_check(",
     "bh.sensitivity(",
 )
+# These cohorts are large only to sharpen the results, which this run does not read.
+SMALLER = {
+    "simulated_macs(1000)": "simulated_macs(80)",
+    "simulated_macs()": "simulated_macs(80)",
+    "simulated_caprisa()": "simulated_caprisa(50)",
+    "simulated_failure(site)": "simulated_failure(site, subjects=1500)",
+}
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -57,6 +64,9 @@ def test_a_notebook_runs(path, tmp_path, shortening, request):
     code = "".join(cell.source for cell in code_cells(notebook))
     if re.search(r"datasets\.(actg|uti|siv|ddi|macs_)", code):
         request.getfixturevalue("real_data")
+    for cell in code_cells(notebook):
+        for large, small in SMALLER.items():
+            cell.source = cell.source.replace(large, small)
     first = nbformat.v4.new_code_cell(f"import runpy; runpy.run_path({shortening!r});")
     notebook.cells.insert(0, first)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
