@@ -30,7 +30,7 @@ _HOMES = {
     "prior_predictive": "checks.prior",
     "published_failure_score": "families.risk.published",
     "rank": "checks.ranking",
-    "report": "reporting",
+    "report": "reporting.page",
     "residual_check": "checks.residuals",
     "schedule": "families.simulation",
     "sensitivity": "checks.robustness",

@@ -211,7 +211,7 @@ def _run(
 
     from bayeshiv.checks.comparison import compare
     from bayeshiv.checks.robustness import sensitivity
-    from bayeshiv.reporting import report
+    from bayeshiv.reporting.page import report
     from bayeshiv.reporting.tables import write_csv
 
     cohort = analysis.cohort()

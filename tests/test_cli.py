@@ -73,6 +73,11 @@ def test_help_imports_nothing_slow():
     assert output.strip().endswith(b"set()")
 
 
+def test_writing_predictions_needs_no_plots():
+    code = "import sys, bayeshiv.reporting.predictions; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_demo_runs_the_decay_example_and_recovers_its_truth(tmp_path):
     assert "agree on" in call("demo", "--out", tmp_path)
     assert set(contents(tmp_path)) == {"fit.nc", "summary.csv", "sensitivity.csv", "report.html"}
@@ -137,7 +142,7 @@ def test_a_failed_overwrite_leaves_all_earlier_results(study, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(study / "out")
-    monkeypatch.setattr("bayeshiv.reporting.report", full)
+    monkeypatch.setattr("bayeshiv.reporting.page.report", full)
     arguments = study / "a.toml", "--out", study / "out", "--overwrite", "--no-reference"
     assert "No space left" in call("run", *arguments, "--no-sensitivity", status=REFUSED)
     assert contents(study / "out") == before

@@ -8,6 +8,9 @@ from scipy.optimize import minimize
 
 from bayeshiv.reference.stage import Array
 
+# An SD of 0 has no slope, so a search that starts near it may never leave. This is in sigmas.
+_INSIDE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
@@ -22,6 +25,8 @@ class MixedFit:
     aic: float
     bic: float
     converged: bool
+    # Where the search ended and the inverse curvature there, for a similar fit to `start` from.
+    ending: tuple[Array, Array] | None = None
 
     @property
     def se(self) -> Array:
@@ -37,6 +42,7 @@ def fit_mixed(
     subjects: int | None = None,
     diagonal: bool = False,
     reml: bool = False,
+    start: tuple[Array, Array] | None = None,
 ) -> MixedFit:
     """Fit value = fixed @ coefficients + random @ effects[subject] + error.
 
@@ -72,13 +78,16 @@ def fit_mixed(
         deviance, gradient = profile.evaluate(factor)
         return deviance / profile.subjects, gradient[free] / profile.subjects
 
+    first, curvature = start or (np.eye(count)[free], None)
     with np.errstate(all="ignore"):
-        best = minimize(objective, np.eye(count)[free], jac=True, options={"gtol": 1e-7})
+        best = minimize(objective, first, jac=True, options={"gtol": 1e-7, "hess_inv0": curvature})
         deviance = objective(best.x)[0] * profile.subjects
     if reml:
         deviance += 2 * np.log(np.abs(np.diag(triangle))).sum()
     back = np.linalg.inv(triangle)
     size = width + len(best.x) + 1
+    inverse = np.nan_to_num(best.hess_inv + best.hess_inv.T) / 2
+    inside = np.abs(best.x[free[0] == free[1]]).min() > _INSIDE
     return MixedFit(
         coefficients=back @ (least_squares + profile.coefficients),
         coefficient_covariance=profile.variance * back @ profile.unscaled @ back.T,
@@ -90,6 +99,7 @@ def fit_mixed(
         bic=deviance + math.log(profile.freedom) * size,
         # The search may stop on rounding error, so judge it by its slope.
         converged=bool(np.abs(best.jac * np.maximum(1, np.abs(best.x))).max() < 1e-4),
+        ending=(best.x, inverse) if inside and np.linalg.eigvalsh(inverse)[0] > 1e-8 else None,
     )
 
 

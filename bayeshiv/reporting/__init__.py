@@ -1,5 +1,1 @@
 """Results as files for people to read."""
-
-from bayeshiv.reporting.page import report
-
-__all__ = ["report"]

@@ -106,3 +106,18 @@ def test_macs_matches_nlme(real_data, reml, nlme):
     # the maximum, at a likelihood 4e-8 under ours, and its fourth digit differs by one.
     assert ours[7] == pytest.approx(theirs[7], abs=1e-4 * np.sqrt(theirs[6] * theirs[8]))
     assert fit.log_likelihood == pytest.approx(nlme[4], abs=1e-6)
+
+
+def test_a_start_from_a_similar_fit_changes_nothing(lines):
+    value, design, subject = lines
+    ending = fit_mixed(value, design, design, subject).ending
+    some = value[10:], design[10:], design[10:], subject[10:]
+    cold, warm = fit_mixed(*some), fit_mixed(*some, start=ending)
+    assert ending is not None
+    assert warm.converged
+    assert_allclose(warm.covariance, cold.covariance, rtol=1e-4)
+
+
+def test_a_fit_with_no_subject_variance_is_no_start():
+    value, ones = np.tile([-1.0, 0, 1], 10), np.ones((30, 1))
+    assert fit_mixed(value, ones, ones, np.repeat(np.arange(10), 3)).ending is None

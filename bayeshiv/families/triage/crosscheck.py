@@ -29,11 +29,12 @@ def _arrays(design: TriageDesign) -> Arrays:
     return design.value, design.matrix, random, design.subject
 
 
-def _fit(arrays: Arrays, count: int) -> tuple[MixedFit, np.ndarray]:
+def _fit(arrays: Arrays, count: int, start: Any = None) -> tuple[MixedFit, np.ndarray]:
     """The fit, and its `count` spreads."""
-    fit = (
-        fit_mixed(*arrays, diagonal=count < 4, reml=True) if count > 1 else fit_linear(*arrays[:2])
-    )
+    if count > 1:
+        fit = fit_mixed(*arrays, diagonal=count < 4, reml=True, start=start)
+    else:
+        fit = fit_linear(*arrays[:2])
     sds = np.sqrt(fit.covariance.diagonal())
     rho = [fit.covariance[0, 1] / max(sds.prod(), 1e-300)] if count == 4 else []
     return fit, np.array([fit.sigma, *sds, *np.clip(rho, -1, 1)])
@@ -46,13 +47,14 @@ def _checked_fit(design: TriageDesign) -> tuple[MixedFit, np.ndarray]:
         raise DataError(f"REML has no estimate. {error} Give more patients.") from None
 
 
-def _refit(arrays: Arrays, count: int, job: tuple[int, Any]) -> list[Any]:
+def _refit(arrays: Arrays, count: int, start: Any, job: tuple[int, Any]) -> list[Any]:
     rng, sizes, found = np.random.default_rng(job[1]), np.bincount(arrays[3]), []
     for chosen in rng.integers(len(sizes), size=(job[0], len(sizes))):
         subject = np.repeat(np.arange(len(sizes)), sizes[chosen])
         rows = np.arange(len(subject)) + (sizes.cumsum()[chosen] - sizes[chosen].cumsum())[subject]
         try:
-            fit, spreads = _fit((arrays[0][rows], arrays[1][rows], arrays[2][rows], subject), count)
+            drawn = arrays[0][rows], arrays[1][rows], arrays[2][rows], subject
+            fit, spreads = _fit(drawn, count, start)
             found.append(np.append(fit.coefficients, spreads) if fit.converged else "no maximum")
         except ValueError:
             found.append("the patients drawn do not identify every term")
@@ -67,7 +69,7 @@ def estimate(
     parts = [range(k, min(k + _BATCH, replicates)) for k in range(0, replicates, _BATCH)]
     with progress_bar(progress) as report:
         resampled = in_batches(
-            partial(_refit, _arrays(design), len(spreads)), names, parts, seed, workers,
+            partial(_refit, _arrays(design), len(spreads), fit.ending), names, parts, seed, workers,
             lambda done, total: report("Bootstrap", done / total),
         )  # fmt: skip
     values, naive_se = np.append(fit.coefficients, spreads), np.append(fit.se, spreads * np.nan)

@@ -52,9 +52,9 @@ def _lines(design: TriageDesign, coefficients: np.ndarray, effects: np.ndarray) 
     """(draw, row), from each patient's level and slope as (2, draw, patient)."""
     lines = np.empty((len(coefficients), len(design.value)), np.float32)
     for rows in in_pieces(len(design.value), len(coefficients)):
-        level, slope = effects[..., design.subject[rows]]
+        level, slope = effects.take(design.subject[rows], axis=-1)
         lines[:, rows] = coefficients @ design.matrix[rows].T + level
-        lines[:, rows] += slope * design.fitted.time[rows]
+        lines[:, rows] += slope * design.fitted.time[rows].astype(slope.dtype)
     return lines
 
 
