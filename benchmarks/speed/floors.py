@@ -11,7 +11,7 @@ from benchmarks.speed.results import Results
 
 # Growth counts as linear while a row costs the largest cohort at most this many times what it
 # costs the next largest. The allowance is for leaving the processor's cache.
-_LINEAR = 1.5
+LINEAR = 1.5
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ def _of_case(results: Results, case: Case) -> Iterator[Floor]:
     series = [each for each in results.cases if case.series and each.series == case.series]
     if len(series) > 1 and case is series[-1]:
         ratio = results.row_seconds(case) / results.row_seconds(series[-2])
-        yield Floor(case.title, "Time per row and sweep ÷ the next largest's", ratio, _LINEAR)
+        yield Floor(case.title, "Time per row and sweep ÷ the next largest's", ratio, LINEAR)
         larger, smaller = (
             results.median(each, "sampling", OURS, "peak_mb")
             / results.median(each, "sampling", OURS, "rows")
             for each in (case, series[-2])
         )
-        yield Floor(case.title, "Memory per row ÷ the next largest's", larger / smaller, _LINEAR)
+        yield Floor(case.title, "Memory per row ÷ the next largest's", larger / smaller, LINEAR)
 
 
 def floors(results: Results) -> list[Floor]:

@@ -24,6 +24,15 @@ class Failed(Exception):
     """A measured command did not finish."""
 
 
+def caches(folder: Path) -> dict[str, str]:
+    """The variables that put every compile cache in `folder`."""
+    return {
+        "BAYESHIV_CACHE": str(folder / "bayeshiv"),
+        "NUMBA_CACHE_DIR": str(folder / "numba"),
+        "PYTENSOR_FLAGS": f"base_compiledir={folder / 'pytensor'}",
+    }
+
+
 def _peak_mb(pid: int) -> float:
     # `ru_maxrss` would not do: a new process inherits it from its parent.
     with suppress(OSError):
@@ -37,6 +46,7 @@ def run(
     log: Path,
     variables: Mapping[str, str] | None = None,
     folder: Path | None = None,
+    allowed: Sequence[int] = (),
 ) -> Usage:
     """CPU time includes the command's children, and peak memory does not."""
     environment = os.environ | dict(variables or {})
@@ -57,6 +67,6 @@ def run(
         finally:
             ended.set()
         child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
+    if child.returncode not in (0, *allowed):
         raise Failed(f"{Path(command[0]).name} ended with {child.returncode}; see {log}")
     return Usage(time.perf_counter() - began, used.ru_utime + used.ru_stime, max(peaks))

@@ -23,14 +23,6 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _BRIEF_FIT = {"draws": 50, "ess": 1}
 
 
-def _caches(folder: Path) -> dict[str, str]:
-    return {
-        "BAYESHIV_CACHE": str(folder / "bayeshiv"),
-        "NUMBA_CACHE_DIR": str(folder / "numba"),
-        "PYTENSOR_FLAGS": f"base_compiledir={folder / 'pytensor'}",
-    }
-
-
 def _commit() -> str:
     command = ["git", "log", "-1", "--format=%h", "--", "bayeshiv"]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
@@ -59,7 +51,7 @@ class Bench:
         else:
             command = [sys.executable, "-m", f"{__package__}.scripts.{script}"]
             # An installed package has its bytecode, so a checkout must be allowed to keep its own.
-            variables = _caches(caches or self.work / "caches") | {"PYTHONDONTWRITEBYTECODE": ""}
+            variables = process.caches(caches or self.work / "caches") | {"PYTHONDONTWRITEBYTECODE": ""}
         usage = process.run([*command, orders], folder / "log", variables | _ONE_THREAD, ROOT)
         record = asdict(usage) | json.loads((folder / "result.json").read_text())
         if (folder / "draws.npy").exists():

@@ -1,0 +1,1 @@
+"""How long everything that users call takes."""
