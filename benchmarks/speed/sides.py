@@ -51,7 +51,9 @@ class Bench:
         else:
             command = [sys.executable, "-m", f"{__package__}.scripts.{script}"]
             # An installed package has its bytecode, so a checkout must be allowed to keep its own.
-            variables = process.caches(caches or self.work / "caches") | {"PYTHONDONTWRITEBYTECODE": ""}
+            variables = process.caches(caches or self.work / "caches") | {
+                "PYTHONDONTWRITEBYTECODE": ""
+            }
         usage = process.run([*command, orders], folder / "log", variables | _ONE_THREAD, ROOT)
         record = asdict(usage) | json.loads((folder / "result.json").read_text())
         if (folder / "draws.npy").exists():
