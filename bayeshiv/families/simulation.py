@@ -174,11 +174,18 @@ def shareable(drawn: Cohort, source: Cohort, used: list[str]) -> Cohort:
 
 
 def prior_values(graph: Any, names: Iterable[str], draws: int, seed: Any) -> dict[str, np.ndarray]:
-    """Prior draws of some of a graph's variables. Compiling would cost more than it saves."""
+    """Draws of a graph's population parameters, whose priors are independent, in one pass.
+
+    Compiling would cost more than it saves.
+    """
     import pymc as pm
+    from pymc.distributions.shape_utils import change_dist_size
+    from pytensor.graph.replace import vectorize_graph
 
     names = list(names)
-    arrays = pm.draw([graph[name] for name in names], draws, seed, mode="FAST_COMPILE")
+    many = {rv: change_dist_size(rv, draws) for rv in graph.free_RVs if rv.ndim == 0}
+    outputs = vectorize_graph([graph[name] for name in names], many)
+    arrays = pm.draw(outputs, 1, seed, mode="FAST_COMPILE")
     return dict(zip(names, arrays, strict=True))
 
 
