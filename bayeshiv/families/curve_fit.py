@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshiv.families import replication
-from bayeshiv.families.evidence import Replicas, Residuals
+from bayeshiv.families.evidence import Replicas, Residuals, Scale
 from bayeshiv.families.patients import fitted_patients
 from bayeshiv.families.simulation import draw_prior
 from bayeshiv.names import level_name
@@ -95,12 +95,17 @@ class CurveFit(Fit):
 
     def residuals(self, draws: int, rng: np.random.Generator) -> Sequence[Residuals]:
         patients = replication.thinned(fitted_patients(self), draws)
-        return replication.residuals(patients, self.stages, replication.cd4_scale(self.model))
+        return replication.residuals(patients, self.stages, self._cd4)
+
+    @property
+    def _cd4(self) -> Scale | None:
+        return replication.cd4_scale(self.model)
 
     def _plot(self, name: str, *tables: pd.DataFrame, **options: Any) -> Any:
         from bayeshiv import plots
 
-        return getattr(plots, name)(*tables, self.stages, note=self.caution, **options)
+        stages = self.stages.assign(counts=[self._cd4 and self._cd4.clinical] * len(self.stages))
+        return getattr(plots, name)(*tables, stages, note=self.caution, **options)
 
     def plot(self, by: str | None = None) -> Any:
         """The typical subject's curves over the data, with censored values marked."""

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from bayeshiv.plots import style
 from bayeshiv.plots.style import GREY, Figure, colour, literal, styled
@@ -48,16 +47,10 @@ def _data(axes: Axes, points: pd.DataFrame) -> None:
     style.points(axes, points["x"], points["value"], points["side"], GREY)
 
 
-def _tick(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.12g}" if value >= 0 else ""
-
-
 def _clinical_axis(axes: Axes, response: str, clinical: Callable[[Any], Any] | None) -> None:
-    """The curves stay on the formula's scale, and the ticks read in the `clinical` unit."""
     axes.set_ylabel(literal(response))
     if clinical:
-        axes.yaxis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10], integer=True))
-        axes.yaxis.set_major_formatter(lambda y, _: _tick(float(clinical(np.array(y)))))
+        style.clinical_ticks(axes.yaxis, clinical)
 
 
 @styled

@@ -113,8 +113,23 @@ def colour(position: int) -> str:
     return COLOURS[position % len(COLOURS)]
 
 
+def clinical_ticks(axis: Any, clinical: Callable[[Any], Any]) -> None:
+    """The curves stay on the model's scale, and the ticks read in the `clinical` unit."""
+
+    def tick(position: float, _: Any) -> str:
+        value, further = clinical(np.array([position, position + 1e-6]))
+        # Under 0 cells, a count stops changing.
+        return f"{float(f'{value:.3g}'):,.12g}" if further > value >= 0 else ""
+
+    axis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10], integer=True))
+    axis.set_major_formatter(FuncFormatter(tick))
+
+
 def value_axis(axis: Any, stage: Mapping[str, Any], prefix: str = "") -> str:
-    """Show log10 viral loads as copies/mL, and return the label that then applies."""
+    """Show copies/mL or, given a stage's `counts`, cells/µL; and return the label for that."""
+    if not stage["log10_copies"] and stage.get("counts"):
+        clinical_ticks(axis, stage["counts"])
+        return prefix + "CD4 (cells/µL)"
     if not stage["log10_copies"]:
         return prefix + literal(stage["value_label"])
     axis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 10], integer=True))

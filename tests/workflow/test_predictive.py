@@ -190,3 +190,12 @@ def test_a_recalibrated_risk_fit_is_not_checked_against_its_old_cohort(fitted):
     for check in CHECKS[1:]:
         with pytest.raises(bh.DataError, match="before recalibration"):
             check(fit)
+
+
+@pytest.mark.parametrize("name", ["rebound", "joint"])
+def test_cd4_axes_read_in_cells(fitted, name):
+    fit = fitted(name)
+    (axes,) = (each for each in fit.plot().axes if each.get_ylabel() == "CD4 (cells/µL)")
+    middle = fit.observations().query("stage == 'cd4'")["value"].median()
+    label = axes.yaxis.get_major_formatter()(middle).replace(",", "")
+    assert float(label) == pytest.approx(fit.cohort.visits["cd4"].median(), rel=0.01)

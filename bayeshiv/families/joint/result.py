@@ -13,7 +13,7 @@ from bayeshiv.design.joint import JointDesign
 from bayeshiv.errors import DataError
 from bayeshiv.families import assembly, prediction, quantities
 from bayeshiv.families.description import check_number, generator
-from bayeshiv.families.evidence import Replicas, Residuals
+from bayeshiv.families.evidence import Replicas, Residuals, Scale
 from bayeshiv.families.joint import groups, joining, paths, replication, survival
 from bayeshiv.families.joint.parameters import submodels
 from bayeshiv.families.joint.reported import CalibratedFit
@@ -49,6 +49,10 @@ class JointFit(CalibratedFit):
     @property
     def stages(self) -> pd.DataFrame:
         return _stages(self.model, self.design)
+
+    @property
+    def _cd4(self) -> Scale | None:
+        return replication.cd4_scale(self.design)
 
     # Survival.
 
