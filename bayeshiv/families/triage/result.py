@@ -103,7 +103,8 @@ class TriageFit(Triage, Fit):
         for by in ("time", *filter(None, groupings)):
             check = self.performance(by)
             table = by_quantity(check.table.loc[:, ["miss_rate", "saved"], :])
-            findings = [self.performance().sentence] * (by == "time")
+            low = f"A low count is one of {self.model.threshold:g} cells/µL or less."
+            findings = [f"{check.sentence} {low}"] * (by == "time")
             yield Exhibit(check.title, check.sentence, table, check.plot(), findings=findings)
         if self.rule.reason:
             return
