@@ -81,7 +81,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     if _SIGNATURE.startswith(start[: len(_SIGNATURE)]):
         return _load_fit(path)
     # An editor may have indented an export, but its checksum holds it to its order.
-    if exports.FORMAT_KEY.encode() in start:
+    key = exports.FORMAT_KEY.encode()
+    if key in start or (b'{"' + key).startswith(start):
         return _load_export(path)
     raise _foreign(path)
 

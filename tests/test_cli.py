@@ -78,6 +78,7 @@ def test_writing_predictions_needs_no_plots():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slow
 def test_demo_runs_the_decay_example_and_recovers_its_truth(tmp_path):
     assert "agree on" in call("demo", "--out", tmp_path)
     assert set(contents(tmp_path)) == {"fit.nc", "summary.csv", "sensitivity.csv", "report.html"}
@@ -89,6 +90,7 @@ def test_demo_runs_the_decay_example_and_recovers_its_truth(tmp_path):
     assert "was not run" not in page
 
 
+@pytest.mark.slow
 def test_the_rebound_example_runs_unedited_and_agrees_with_three_step(tmp_path):
     call("run", MODELS / "viral-rebound.toml", "--out", tmp_path)
     page = (tmp_path / "report.html").read_text("utf-8")
@@ -220,6 +222,7 @@ def test_predict_refuses_bad_files_and_keeps_its_inputs(study, tmp_path):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_a_quantile_analysis_runs_and_predicts_at_each_quantile(tmp_path):
     text = (MODELS / "additive-quantile.toml").read_text("utf-8")
     text = text.replace("[model]", "subjects = 60\n[model]").replace(" + education + partner", "")

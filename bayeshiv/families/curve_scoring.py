@@ -20,9 +20,8 @@ from bayeshiv.families.scoring import (
     pooled,
     visit_rows,
 )
-from bayeshiv.resampling.marginal import SUBJECTS_AT_ONCE, CompiledSubjects
-from bayeshiv.resampling.proposal import log_mean_exp
 from bayeshiv.results import Convergence
+from bayeshiv.sampling.draws import log_mean_exp
 
 _RESPONSES = {"decay": "viral load on treatment", "rebound": "viral load after interruption"}
 
@@ -56,6 +55,9 @@ class CurveScorer(Scorer):
 
     def _integrals(self, design: Design, other: Arrays | None) -> Iterator[np.ndarray]:
         """A few subjects at a time. The fit's own draws tell where their effects lie."""
+        # It brings SciPy, which a fit does without.
+        from bayeshiv.resampling.marginal import SUBJECTS_AT_ONCE, CompiledSubjects
+
         draws, rng = pooled(self.posterior, self.picks), self.rng
         population = {name: draws[name] for name in design.names}
         places = self.subjects.get_indexer(design.subjects)

@@ -13,8 +13,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from bayeshiv.families.patients import in_pieces
-from bayeshiv.resampling.proposal import log_mean_exp
 from bayeshiv.results import Fit
+from bayeshiv.sampling.draws import log_mean_exp
 from bayeshiv.units import days_in
 
 type Arrays = Mapping[str, np.ndarray]

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bayeshiv.resampling.proposal import Proposal, log_mean_exp
+from bayeshiv.resampling.proposal import Proposal
 from bayeshiv.sampling.adaptation import learn_surrogate
 from bayeshiv.sampling.density import Density
+from bayeshiv.sampling.draws import log_mean_exp
 from bayeshiv.sampling.state import Record
 
 NODES = 24

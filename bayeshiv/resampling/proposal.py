@@ -6,19 +6,11 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln
 
+from bayeshiv.sampling.draws import log_mean_exp
+
 _COMPONENTS, _STEPS, _LEARNED_FROM = 4, 6, 1000
 # A Student's t takes this share, so that no corner of a subject's posterior is out of reach.
 _WIDE_SHARE, _WIDE_DEGREES, _WIDENING = 0.15, 3, 1.1
-
-
-def log_mean_exp(x: np.ndarray, axis: int = 0) -> np.ndarray:
-    """
-    >>> float(log_mean_exp(np.log([1.0, 3.0])).round(3))
-    0.693
-    """
-    top = np.maximum(x.max(axis=axis, keepdims=True), np.finfo(x.dtype).min)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(x - top).mean(axis=axis)) + top.squeeze(axis)
 
 
 def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -18,3 +18,13 @@ class Draws:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     thin: int = 1
     interrupted: bool = False
+
+
+def log_mean_exp(x: np.ndarray, axis: int = 0) -> np.ndarray:
+    """
+    >>> float(log_mean_exp(np.log([1.0, 3.0])).round(3))
+    0.693
+    """
+    top = np.maximum(x.max(axis=axis, keepdims=True), np.finfo(x.dtype).min)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(x - top).mean(axis=axis)) + top.squeeze(axis)

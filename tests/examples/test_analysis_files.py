@@ -11,7 +11,8 @@ from bayeshiv.cli import NOT_CONVERGED, app
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+# The tests of the commands run decay and rebound at full length.
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"viral-decay", "viral-rebound"}))
 def test_each_file_runs_unedited(name, brief):
     def run(*arguments):
         return CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -152,6 +152,7 @@ def test_ranks_of_the_truth_are_uniform():
     assert ranks.to_numpy().var() == pytest.approx(1 / 12, rel=0.1)
 
 
+@pytest.mark.slow
 def test_nuts_on_the_plain_graph_gives_the_same_posterior():
     # These priors keep the SDs from 0, where NUTS would diverge.
     sds = {"sd_P1": 1.2, "sd_lambda1": 0.07, "sd_P2": 1.2, "sd_lambda2": 0.015}
@@ -170,6 +171,7 @@ def test_nuts_on_the_plain_graph_gives_the_same_posterior():
             assert gap < 4 * np.hypot(*diagnostics.mean_error(values)), name
 
 
+@pytest.mark.slow
 def test_nuts_starts_with_a_covariate_on_a_centred_effect():
     table = COHORT.visits[["subject", "time", "log10_viral_load"]]
     cohort = bh.Cohort(

@@ -90,7 +90,7 @@ def test_a_fit_is_freed_without_waiting_for_the_collector(fitted):
 
 
 def test_a_large_cohort_is_scored_at_fewer_draws(fitted, monkeypatch):
-    monkeypatch.setattr(scoring.Scorer, "most_cells", 1500 * 800)
+    monkeypatch.setattr(type(bh.FailureRisk("y ~ x").scorer(None)), "most_cells", 1500 * 800)
     values = scoring.with_log_likelihood(fitted("risk")).idata["log_likelihood"]["marginal"]
     assert values.values.shape == (4, 200, 1500)
 

@@ -14,7 +14,7 @@ from bayeshiv.families.patients import in_pieces
 from bayeshiv.families.risk import pipeline
 from bayeshiv.families.risk.pipeline import RiskDesign
 from bayeshiv.families.scoring import LEAST_REFIT_ESS, Arrays, Scorer, pooled, visit_rows
-from bayeshiv.resampling.proposal import log_mean_exp
+from bayeshiv.sampling.draws import log_mean_exp
 
 _IMPUTATIONS = 20
 

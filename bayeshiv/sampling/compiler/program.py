@@ -120,12 +120,22 @@ def program_for(structure: str, compile_anew: Callable[[], Program]) -> Program:
     key = hashlib.sha256((structure + _environment()).encode()).hexdigest()
     path = cache_folder() / f"{key}.zip"
     if key not in _loaded:
-        # Damage to an archive raises errors of many kinds, and compiling again mends them all.
-        with suppress(Exception):
-            _loaded[key] = _read(path)
-    if key not in _loaded:
-        _loaded[key] = compile_anew()
-        # A read-only home costs a compilation in each process, and nothing else.
-        with suppress(OSError):
-            _write(_loaded[key], path)
+        _loaded[key] = _stored(path) or _first_written(compile_anew(), path)
     return _loaded[key]
+
+
+def _stored(path: Path) -> Program | None:
+    # Damage to an archive raises errors of many kinds, and compiling again mends them all.
+    with suppress(Exception):
+        return _read(path)
+    return None
+
+
+def _first_written(program: Program, path: Path) -> Program:
+    """Two compilations can round differently, so processes that raced all take the first."""
+    if earlier := _stored(path):
+        return earlier
+    # A read-only home costs a compilation in each process, and nothing else.
+    with suppress(OSError):
+        _write(program, path)
+    return program

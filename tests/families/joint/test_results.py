@@ -133,6 +133,7 @@ def test_the_jackknife_of_a_normal_mean_is_its_sandwich():
     assert variance == pytest.approx(values.var() / 200, rel=0.12)
 
 
+@pytest.mark.slow
 def test_the_blocked_sampler_agrees_with_nuts():
     model = bh.JointSurvival(
         marker="cd4", hazard="cd4 + arm", cd4_model="time + arm + (1 | subject)", cuts=[2]

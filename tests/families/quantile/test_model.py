@@ -69,6 +69,7 @@ def test_the_graph_is_the_model_with_censoring_on_both_sides():
     assert "q0.6::age" in several.named_vars
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeshiv.errors.ConvergenceWarning")
 def test_gibbs_agrees_with_nuts_under_censoring_and_other_priors(monkeypatch):
     # NUTS is slow on this likelihood's kink, so it gets one attempt, and its errors count.

@@ -70,6 +70,7 @@ def test_the_posterior_is_that_of_quadrature_also_under_separation(events, prior
     assert model.reference(data, bootstrap=0, **QUIET).converged == all(events)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeshiv.ConvergenceWarning")
 @pytest.mark.parametrize("select", ["lasso", "horseshoe"])
 def test_shrinkage_agrees_with_nuts_on_the_graph(select):

@@ -106,6 +106,7 @@ def test_the_reference_is_statsmodels_reml_and_agrees(triage):
     assert missed == low // 10
 
 
+@pytest.mark.slow
 def test_the_fast_sampler_agrees_with_nuts_under_other_priors(small):
     """With 25 patients the priors matter. A tight one that is not normal is left to NUTS."""
     model, cohort = small[:2]
