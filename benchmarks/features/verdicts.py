@@ -25,6 +25,13 @@ def measured(work: Path) -> pd.DataFrame:
         for model in CASES
         for key, record in Journal(work / model / JOURNAL).results.items()
     ]
+    # Without a fit, the steps that need one were never tried.
+    unfitted = {(x["model"], x["run"]) for x in rows if x["step"] == FIT and x["problem"]}
+    rows = [
+        x
+        for x in rows
+        if x["step"] == FIT or not (x["problem"] and (x["model"], x["run"]) in unfitted)
+    ]
     return pd.DataFrame(rows, columns=["model", "run", "step", *_FIELDS])
 
 
@@ -38,7 +45,7 @@ def judged(table: pd.DataFrame) -> pd.DataFrame:
     def verdict(applies: pd.Series, met: pd.Series) -> np.ndarray:
         return np.where(applies, np.where(met & (table["problem"] == ""), MET, MISSED), "")
 
-    bounded = table["run"].isin(SIZES) & ~table["refits"].eq(True)
+    bounded = table["run"].isin(SIZES) & ~table["refits"].eq(True) & (table["step"] != FIT)
     limit = pd.Series(np.fmax(seconds(step=FIT), LEAST_SECONDS), table.index).where(bounded)
     largest = table["run"] == SIZES[-1]
     growth = (table["cpu_seconds"] / np.maximum(seconds(run="paper"), _MEASURABLE)).where(largest)
