@@ -19,7 +19,7 @@ FIRST = "first"
 PASSES = {FIRST: SIZES[0]} | {size: size for size in SIZES}
 JOURNAL = "journal.jsonl"
 # CPU seconds after which a step is stopped.
-MOST_FOR_A_FIT, MOST = 600, 200
+MOST_FOR_A_FIT, MOST = 300, 200
 
 
 class Stopped(BaseException):

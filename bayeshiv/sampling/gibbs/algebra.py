@@ -9,7 +9,9 @@ from numba.extending import register_jitable
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+# Inlined, or the process that compiles would call other copies of them than the cache holds, which
+# round differently, and a seed's first fit would differ from its later ones.
+inner = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 entry = njit(cache=True, nogil=True, **OPTIONS)
 
 _TILE, _STRETCH = 3, 512
